@@ -1,0 +1,113 @@
+"""What a model file leaves unsaid: how each family usually prepares its input, and what the user says instead."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Mapping, NamedTuple, Sequence
+
+from edgewright.runtime.errors import InputError
+from edgewright.runtime.spec import Input
+from edgewright.verify.classes import labelled_names, placeholders, plain
+from edgewright.verify.dataset import Dataset
+
+# Mean and deviation, for red, green and blue.
+RANGES = {
+    "0-255": ((0.0,) * 3, (1.0,) * 3),
+    "0-1": ((0.0,) * 3, (255.0,) * 3),
+    "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "-1-1": ((127.5,) * 3, (127.5,) * 3),
+}
+
+
+class Convention(NamedTuple):
+    color: str
+    range: str
+    fit: str
+    fill: int
+    interpolation: str
+    iou: float
+
+
+CONVENTIONS = {
+    "yolox": Convention("bgr", "0-255", "letterbox-top-left", 114, "linear", 0.65),
+    "yolov5": Convention("rgb", "0-1", "letterbox", 114, "linear", 0.6),
+    "nanodet": Convention("bgr", "imagenet", "letterbox", 0, "linear", 0.6),
+    "nanodet-plus": Convention("bgr", "imagenet", "stretch", 0, "linear", 0.6),
+    "picodet": Convention("rgb", "imagenet", "stretch", 0, "cubic", 0.6),
+    "fastestdet": Convention("bgr", "0-1", "stretch", 114, "linear", 0.45),
+}
+
+COCO_NAMES = tuple(
+    name.replace("_", " ")
+    for name in """person bicycle car motorcycle airplane bus train truck boat traffic_light fire_hydrant stop_sign
+    parking_meter bench bird cat dog horse sheep cow elephant bear zebra giraffe backpack umbrella handbag tie suitcase
+    frisbee skis snowboard sports_ball kite baseball_bat baseball_glove skateboard surfboard tennis_racket bottle
+    wine_glass cup fork knife spoon bowl banana apple sandwich orange broccoli carrot hot_dog pizza donut cake chair
+    couch potted_plant bed dining_table toilet tv laptop mouse remote keyboard cell_phone microwave oven toaster sink
+    refrigerator book clock vase scissors teddy_bear hair_drier toothbrush""".split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """Fields of the spec that the user states. Those left as None are worked out."""
+
+    color: str | None = None
+    mean: Sequence[float] | None = None
+    """One value or three, on the 0-255 scale and in the model's colour order. So is `std`."""
+    std: Sequence[float] | None = None
+    fit: str | None = None
+    fill: int | None = None
+    interpolation: str | None = None
+    size: tuple[int, int] | None = None
+    """Width and height, for a file that leaves them open."""
+    anchors: Sequence[float] | None = None
+    offset: float | None = None
+    iou: float | None = None
+    names: Sequence[str] | None = None
+
+    def for_input(self) -> dict[str, Any]:
+        given = {f.name: value for f in fields(Input) if (value := getattr(self, f.name, None)) is not None}
+        for key in given.keys() & {"mean", "std"}:
+            given[key] = tuple(map(float, given[key])) * (3 if len(given[key]) == 1 else 1)
+        return given
+
+
+def as_input(convention: Convention, width: int, height: int, overrides: Overrides) -> Input:
+    given = overrides.for_input()
+    order = slice(None, None, 1 if given.get("color", convention.color) == "rgb" else -1)
+    mean, std = (values[order] for values in RANGES[convention.range])
+    return replace(Input(width, height, convention.color, mean, std, *convention[2:5]), **given)
+
+
+def class_names(
+    path: Path, count: int, metadata: Mapping[str, str], datasets: Sequence[Dataset], given: Sequence[str] | None
+) -> tuple[tuple[str, ...], bool]:
+    """The model's class names, and whether they are a guess."""
+    if given is not None:
+        if len(given) != count:
+            raise InputError(f"{path}: the model has {count} classes, but --names gives {len(given)}")
+        if len(set(map(plain, given))) < count:
+            raise InputError("--names gives one name twice")
+        return tuple(given), False
+    stated = _metadata_names(metadata.get("names", ""))
+    if len(stated) == count:
+        return stated, False
+    named = [dataset for dataset in datasets if dataset.names]
+    coco = set(map(plain, COCO_NAMES))
+    # COCO's own order, even where a dataset lists only some of its classes or sorts them anew.
+    if count == len(COCO_NAMES) and all(set(map(plain, labelled_names(dataset))) <= coco for dataset in named):
+        return COCO_NAMES, True
+    default = COCO_NAMES if count == len(COCO_NAMES) else placeholders(count)
+    return next((dataset.names for dataset in named if len(dataset.names) == count), default), True
+
+
+def _metadata_names(text: str) -> tuple[str, ...]:
+    """Ultralytics writes a Python list or dict. It is parsed, never run."""
+    try:
+        names = ast.literal_eval(text[:1_000_000])
+        return tuple(str(names[key]) for key in (sorted(names, key=int) if isinstance(names, dict) else range(len(names))))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return ()

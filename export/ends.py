@@ -1,0 +1,65 @@
+"""Giving a graph the input and outputs that the runtime expects.
+
+In: `image`, uint8 [1, height, width, 3], BGR.
+Out: the logits that `edgewright.runtime.decode` describes.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Sequence
+
+import numpy as np
+import onnx
+
+from edgewright.export.graph import Graph
+from edgewright.export.heads import Channel, Layout
+from edgewright.runtime.spec import Input
+
+
+def cut_decode(graph: Graph, layout: Layout, keep: Sequence[int]) -> Graph:
+    """End the graph at its logits, with only the classes in `keep`, in that order."""
+    graph = graph.copy()
+    graph.outputs = []
+    if layout.head.kind == "fastestdet":
+        # A softmax needs every logit. The runtime reports only the leading classes.
+        keep = [*keep, *sorted(set(range(layout.classes)) - set(keep))]
+    for index, level in enumerate(layout.levels):
+        classes = [row[label] for row in level.classes for label in keep]
+        for name, channels in ((f"box{index}", level.box), (f"class{index}", classes)):
+            graph.outputs.append(graph.add("Transpose", [_gather(graph, channels)], name, perm=[0, 2, 3, 1]))
+        if layout.head.kind == "gfl":
+            graph.outputs.append(graph.reduce("ReduceMax", f"class{index}", [3], f"best{index}"))
+    return graph.tidy()
+
+
+def _gather(graph: Graph, channels: list[Channel]) -> str:
+    """A tensor of just these channels, made by convolutions that compute no others."""
+    producers = graph.producers()
+
+    def geometry(channel: Channel) -> tuple[object, ...]:
+        conv = producers[channel[0]]
+        return conv.inputs[0], graph.weights(conv)[0].shape[1:], conv.attrs
+
+    parts = []
+    for _, run in itertools.groupby(channels, geometry):
+        rows = [(producers[name], index) for name, index in run]
+        weight, bias = ([graph.weights(conv)[k][index] for conv, index in rows] for k in range(2))
+        first = rows[0][0]
+        inputs = [first.inputs[0], graph.constant(weight), graph.constant(bias)]
+        parts.append(graph.add("Conv", inputs, graph.fresh(first.output), **first.attrs))
+    return parts[0] if len(parts) == 1 else graph.add("Concat", parts, axis=1)
+
+
+def add_input(graph: Graph, given: Input) -> Graph:
+    """Spell out colour order and normalisation ahead of the model. A pass folds them away."""
+    graph = graph.copy()
+    order = [0, 1, 2] if given.color == "bgr" else [2, 1, 0]
+    mean, std = (np.array(values)[order].reshape(1, 3, 1, 1) for values in (given.mean, given.std))
+    x = graph.add("Transpose", [graph.add("Cast", ["image"], to=onnx.TensorProto.FLOAT)], perm=[0, 3, 1, 2])
+    if mean.any():
+        x = graph.add("Sub", [x, graph.constant(mean)])
+    x = graph.add("Mul", [x, graph.constant(1 / std)])
+    graph.add("Gather", [x, graph.constant(order, np.int64)], graph.input, axis=1)
+    graph.inputs = {"image": ((1, given.height, given.width, 3), np.dtype(np.uint8))}
+    return graph.tidy()

@@ -1,0 +1,26 @@
+"""Running a graph literally, node by node, for checks and statistics."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+import numpy as np
+
+from edgewright.export.graph import Graph
+from edgewright.runtime.errors import require
+
+ort = require("onnxruntime", "export")
+
+Tensors = dict[str, np.ndarray]
+
+
+def literal(graph: Graph) -> Callable[[Tensors], Tensors]:
+    """A function from inputs to outputs that fuses nothing, so Q/DQ nodes do just what the standard says."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    # NumPy works between runs and needs the cores; an arena would keep each session's peak memory.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.enable_cpu_mem_arena = False
+    session = ort.InferenceSession(graph.to_bytes(), options, providers=["CPUExecutionProvider"])
+    return lambda inputs: dict(zip(graph.outputs, session.run(graph.outputs, inputs)))

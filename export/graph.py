@@ -1,0 +1,201 @@
+"""An ONNX graph in the form that passes edit: a list of nodes, with constants as NumPy arrays."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, Iterable, Sequence
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+Shape = tuple[Any, ...]
+"""None stands for a size that is left open."""
+
+
+@dataclass(eq=False)
+class Node:
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def output(self) -> str:
+        return self.outputs[0]
+
+
+@dataclass
+class Graph:
+    nodes: list[Node]
+    constants: dict[str, np.ndarray]
+    inputs: dict[str, tuple[Shape, np.dtype]]
+    outputs: list[str]
+    opset: int = 17
+    serial: int = 0
+
+    @classmethod
+    def from_onnx(cls, model: onnx.ModelProto) -> Graph:
+        constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+        nodes = []
+        for proto in model.graph.node:
+            attrs = {attr.name: helper.get_attribute_value(attr) for attr in proto.attribute}
+            if proto.op_type == "Constant" and "value" in attrs:
+                constants[proto.output[0]] = numpy_helper.to_array(attrs["value"])
+            else:
+                nodes.append(Node(proto.op_type, list(proto.input), list(proto.output), attrs))
+        inputs = {
+            value.name: (_shape(value), helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+            for value in model.graph.input
+            if value.name not in constants
+        }
+        opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+        return cls(nodes, constants, inputs, [value.name for value in model.graph.output], opset)
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """The model, with every shape inferred. A node is named after its first output."""
+        used = dict.fromkeys(name for node in self.nodes for name in node.inputs if name in self.constants)
+        graph = helper.make_graph(
+            [helper.make_node(n.op, n.inputs, n.outputs, n.output, **n.attrs) for n in self.nodes],
+            "edgewright",
+            [
+                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+                for name, (shape, dtype) in self.inputs.items()
+            ],
+            [helper.make_empty_tensor_value_info(name) for name in self.outputs],
+            [numpy_helper.from_array(self.constants[name], name) for name in used],
+        )
+        opsets = [helper.make_opsetid("", self.opset)]
+        model = helper.make_model(
+            graph, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets), producer_name="edgewright"
+        )
+        return onnx.shape_inference.infer_shapes(model, strict_mode=True)
+
+    def to_bytes(self) -> bytes:
+        return self.to_onnx().SerializeToString()
+
+    def copy(self) -> Graph:
+        """A graph that can be edited apart from this one. Arrays are shared, so they are never changed in place."""
+        nodes = [Node(n.op, list(n.inputs), list(n.outputs), copy.copy(n.attrs)) for n in self.nodes]
+        return Graph(nodes, dict(self.constants), dict(self.inputs), list(self.outputs), self.opset, self.serial)
+
+    def part(self, inputs: dict[str, Shape], outputs: Iterable[str]) -> Graph:
+        """The nodes between some float tensors and others."""
+        part = self.copy()
+        part.nodes = [node for node in part.nodes if not inputs.keys() & node.outputs]
+        part.inputs = {name: (shape, np.dtype(np.float32)) for name, shape in inputs.items()}
+        part.outputs = list(outputs)
+        return part.tidy()
+
+    @property
+    def input(self) -> str:
+        return next(iter(self.inputs))
+
+    def with_input_shape(self, shape: Shape) -> Graph:
+        other = self.copy()
+        other.inputs = {self.input: (shape, self.inputs[self.input][1])}
+        return other
+
+    def shapes(self) -> dict[str, Shape]:
+        graph = self.to_onnx().graph
+        return {value.name: _shape(value) for value in (*graph.input, *graph.value_info, *graph.output)}
+
+    def producers(self) -> dict[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs}
+
+    def consumers(self) -> dict[str, list[Node]]:
+        users = defaultdict(list)
+        for node in self.nodes:
+            for name in dict.fromkeys(node.inputs):
+                users[name].append(node)
+        return users
+
+    def variables(self, node: Node) -> list[str]:
+        """The inputs of a node that are not constant."""
+        return [name for name in node.inputs if name and name not in self.constants]
+
+    def fresh(self, hint: str) -> str:
+        self.serial += 1
+        return f"{hint}~{self.serial}"
+
+    def constant(self, value: Any, dtype: Any = np.float32) -> str:
+        name = self.fresh("const")
+        self.constants[name] = np.asarray(value, dtype)
+        return name
+
+    def add(self, op: str, inputs: Sequence[str], output: str | None = None, **attrs: Any) -> str:
+        """Append a node and return its output. `tidy` puts it in order."""
+        self.nodes.append(Node(op, list(inputs), [output or self.fresh(op.lower())], attrs))
+        return self.nodes[-1].output
+
+    def reduce(self, op: str, source: str, axes: list[int], output: str | None = None) -> str:
+        if self.opset < 18:
+            return self.add(op, [source], output, axes=axes)
+        return self.add(op, [source, self.constant(axes, np.int64)], output)
+
+    def redirect(self, old: str, new: str) -> None:
+        """Make every node that reads `old` read `new`."""
+        for node in self.nodes:
+            node.inputs = [new if name == old else name for name in node.inputs]
+
+    def is_conv(self, node: Node) -> bool:
+        """A 2D convolution with constant weights."""
+        return node.op == "Conv" and len(self.variables(node)) == 1 and self.constants[node.inputs[1]].ndim == 4
+
+    def is_dense(self, node: Node) -> bool:
+        return self.is_conv(node) and node.attrs.get("group", 1) == 1
+
+    def is_depthwise(self, node: Node) -> bool:
+        group = node.attrs.get("group", 1)
+        return self.is_conv(node) and group > 1 and self.constants[node.inputs[1]].shape[:2] == (group, 1)
+
+    def weights(self, conv: Node) -> tuple[np.ndarray, np.ndarray]:
+        weight = self.constants[conv.inputs[1]]
+        has_bias = len(conv.inputs) > 2 and conv.inputs[2]
+        return weight, self.constants[conv.inputs[2]] if has_bias else np.zeros(len(weight), np.float32)
+
+    def set_weights(self, conv: Node, weight: np.ndarray, bias: np.ndarray) -> None:
+        """New constants, since other nodes may share the old ones."""
+        conv.inputs[1:] = [self.constant(weight), self.constant(bias)]
+        conv.attrs["kernel_shape"] = list(weight.shape[2:])
+
+    def multiply_adds(self) -> dict[str, int]:
+        """The work of each convolution and matrix product, by node name."""
+        shapes = {name: value.shape for name, value in self.constants.items()} | self.shapes()
+        work = {}
+        for node in self.nodes:
+            if node.op in ("Conv", "ConvTranspose"):
+                pixels = shapes[node.output if node.op == "Conv" else node.inputs[0]][2:]
+                work[node.output] = int(np.prod(shapes[node.inputs[1]]) * np.prod(pixels))
+            elif node.op in ("MatMul", "Gemm"):
+                work[node.output] = int(np.prod(shapes[node.output]) * shapes[node.inputs[0]][-1])
+        return work
+
+    def tidy(self) -> Graph:
+        """Drop what no output needs, and sort the nodes so that each follows its inputs."""
+        producers = self.producers()
+        ordered: dict[Node, None] = {}
+        needed: set[Node] = set()
+        names = list(self.outputs)
+        while names:
+            node = producers.get(names.pop())
+            if node and node not in needed:
+                needed.add(node)
+                names.extend(node.inputs)
+        stack = [node for node in reversed(self.nodes) if node in needed]
+        while stack:
+            waiting = [producers[n] for n in stack[-1].inputs if n in producers and producers[n] not in ordered]
+            if waiting:
+                stack.extend(waiting[::-1])
+            else:
+                ordered[stack.pop()] = None
+        self.nodes = list(ordered)
+        used = {name for node in self.nodes for name in node.inputs}
+        self.constants = {name: value for name, value in self.constants.items() if name in used}
+        return self
+
+
+def _shape(value: onnx.ValueInfoProto) -> Shape:
+    return tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim)

@@ -1,0 +1,62 @@
+"""Typed FP16 graphs, in which the layers that could overflow stay FP32."""
+
+from __future__ import annotations
+
+from typing import Iterable
+
+import numpy as np
+from onnx import TensorProto
+
+from edgewright.export.execute import literal
+from edgewright.export.graph import Graph
+
+# A quarter of FP16's range, since other pictures will go further than the calibration pictures did.
+_SAFE = 65504 / 4
+
+
+def to_half(source: Graph, inputs: Iterable[np.ndarray]) -> tuple[Graph, list[str]]:
+    """The FP16 graph, with FP32 outputs; and the nodes that were kept in FP32."""
+    peaks = _peaks(source, inputs)
+    graph = source.copy()
+    peaks |= {name: np.abs(value).max(initial=0) for name, value in graph.constants.items() if value.dtype == np.float32}
+    in_half: set[str] = set()
+    twins: dict[str, str] = {}
+    kept = []
+
+    def twin(name: str, half: bool) -> str:
+        """The tensor in its other type."""
+        if name not in twins and name in graph.constants:
+            twins[name] = graph.constant(graph.constants[name], np.float16)
+        elif name not in twins:
+            twins[name] = graph.add("Cast", [name], to=TensorProto.FLOAT16 if half else TensorProto.FLOAT)
+        return twins[name]
+
+    for node in list(graph.nodes):
+        # Resize takes its factors in FP32 whatever its data is.
+        data = [name for name in node.inputs[: 1 if node.op == "Resize" else None] if name in peaks]
+        results = [name for name in node.outputs if name in peaks]
+        half = all(peaks[name] < _SAFE for name in data + results)
+        node.inputs = [twin(x, half) if x in data and (x in in_half) != half else x for x in node.inputs]
+        if not half:
+            kept.append(node.output)
+            continue
+        if node.op == "Cast" and results:
+            node.attrs["to"] = TensorProto.FLOAT16
+        in_half.update(results)
+    for name in in_half.intersection(graph.outputs):
+        node, inner = graph.producers()[name], f"{name}~half"
+        node.outputs[node.outputs.index(name)] = inner
+        graph.redirect(name, inner)
+        graph.add("Cast", [inner], name, to=TensorProto.FLOAT)
+    return graph.tidy(), kept
+
+
+def _peaks(graph: Graph, inputs: Iterable[np.ndarray]) -> dict[str, float]:
+    """The largest magnitude of each float tensor."""
+    model = graph.to_onnx().graph
+    values = (*model.value_info, *model.output)
+    names = list(dict.fromkeys(v.name for v in values if v.type.tensor_type.elem_type == TensorProto.FLOAT))
+    probe = graph.with_input_shape((1, None, None, 3))
+    probe.outputs = [probe.add("ReduceMax", [probe.add("Abs", [name])], keepdims=0) for name in names]
+    run = literal(probe.tidy())
+    return dict(zip(names, np.max([list(run({graph.input: pixels}).values()) for pixels in inputs], axis=0)))

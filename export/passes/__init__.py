@@ -1,0 +1,38 @@
+"""Exact graph passes. Each matches structure, edits the graph in place, and leaves it alone if it does not apply."""
+
+from __future__ import annotations
+
+from typing import Callable, Sequence
+
+import numpy as np
+
+from edgewright.export.execute import literal
+from edgewright.export.graph import Graph
+from edgewright.export.passes.channels import fit_widths, permute_shuffles
+from edgewright.export.passes.spelling import free_the_size, fuse_hard_swish, pool_as_convolution
+from edgewright.export.passes.stem import fold_focus, fold_scale
+
+Pass = Callable[[Graph], None]
+
+EVERYWHERE: tuple[Pass, ...] = (fuse_hard_swish, free_the_size, fold_focus, fold_scale)
+ON_CPU: tuple[Pass, ...] = (*EVERYWHERE, pool_as_convolution, permute_shuffles, fit_widths)
+
+# Sums taken in another order differ by about a hundredth of this.
+_TOLERANCE = 2e-3
+
+
+def optimise(graph: Graph, passes: Sequence[Pass], pixels: np.ndarray, notes: list[str]) -> Graph:
+    """Apply the passes in turn. One that changes the outputs for `pixels` is undone, and noted."""
+    expected = literal(graph)({graph.input: pixels})
+    for step in passes:
+        edited = graph.copy()
+        try:
+            step(edited)
+            outputs = literal(edited.tidy())({graph.input: pixels})
+            for name, value in expected.items():
+                np.testing.assert_allclose(outputs[name], value, atol=_TOLERANCE, rtol=_TOLERANCE)
+        except Exception:  # A pass only gains speed, so a graph that it misreads is still converted.
+            notes.append(f"the pass {step.__name__} did not keep this model's outputs, so it was left out")
+        else:
+            graph = edited
+    return graph

@@ -1,0 +1,86 @@
+"""Rounding the layers in order, each on the real output of the quantised layers before it."""
+
+from __future__ import annotations
+
+from typing import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from edgewright.export.execute import literal
+from edgewright.export.graph import Graph, Node
+from edgewright.export.quantise import rounding
+from edgewright.export.quantise.place import Gain, place_weights
+from edgewright.export.quantise.scheme import Scheme
+
+_SAMPLES = 32_000
+
+
+class _Frontier:
+    """Runs a graph on many pictures a few nodes at a time, holding only the tensors that later nodes need."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[np.ndarray]) -> None:
+        self._graph = graph
+        self._pictures = [{graph.input: pixels} for pixels in inputs]
+        self._done: set[str] = set()
+
+    def advance(self, name: str) -> Iterator[np.ndarray]:
+        """Yield this tensor for each picture."""
+        held = self._pictures[0]
+        if name in held:
+            yield from (picture[name] for picture in self._pictures)
+            return
+        step = self._graph.part(dict.fromkeys(held, (None,) * 4), [name])
+        self._done.update(node.output for node in step.nodes)
+        needed = {x for node in self._graph.nodes if node.output not in self._done for x in node.inputs}
+        read = {x for node in step.nodes for x in node.inputs}
+        step.inputs = {x: ((None,) * value.ndim, value.dtype) for x, value in held.items() if x in read}
+        step.outputs = [x for node in step.nodes for x in node.outputs if x in needed or x == name]
+        run = literal(step)
+        for index, picture in enumerate(self._pictures):
+            picture = picture | run({x: picture[x] for x in step.inputs})
+            self._pictures[index] = {x: value for x, value in picture.items() if x in needed}
+            yield picture[name]
+
+
+def fit_weights(
+    teacher: Graph,
+    student: Graph,
+    layers: Collection[str],
+    gains: Mapping[str, Gain],
+    inputs: Sequence[np.ndarray],
+    scheme: Scheme,
+    random: np.random.Generator,
+) -> Iterator[str]:
+    """Give the student's `layers` integer weights, yielding each as it is done."""
+    taught, learnt = _Frontier(teacher, inputs), _Frontier(student, inputs)
+    for conv in [node for node in student.nodes if node.output in layers]:
+        weight = student.weights(conv)[0]
+        group = conv.attrs.get("group", 1)
+        # Few weights need few samples.
+        samples = min(_SAMPLES, 1000 * weight[0].size) // len(inputs) + 1
+        patches, targets = [], []
+        for given, wanted in zip(learnt.advance(conv.inputs[0]), taught.advance(conv.output), strict=True):
+            height, width = wanted.shape[2:]
+            cells = np.sort(random.choice(height * width, min(samples, height * width), replace=False))
+            rows, columns = np.divmod(cells, width)
+            patches.append(_patches(given[0], conv, weight.shape[2:], rows, columns).reshape(group, -1, len(cells)))
+            targets.append(wanted[0][:, rows, columns])
+        target = np.concatenate(targets, 1)
+        if conv.output in gains:
+            target *= gains[conv.output].factor[:, None]
+            target += gains[conv.output].offset[:, None]
+        by_group = target.reshape(group, -1, target.shape[1])
+        rounded = rounding.fitted(weight, np.concatenate(patches, 2), by_group, scheme.saturates)
+        place_weights(student, conv, *rounded, scheme)
+        yield conv.output
+
+
+def _patches(x: np.ndarray, conv: Node, kernel: tuple[int, ...], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """What the convolution sees at these output cells: [channel, kernel row, kernel column, cell]."""
+    top, left, bottom, right = conv.attrs["pads"]
+    (dy, dx), (sy, sx) = conv.attrs["dilations"], conv.attrs["strides"]
+    if top or left or bottom or right:
+        x = np.pad(x, ((0, 0), (top, bottom), (left, right)))
+    windows = sliding_window_view(x, ((kernel[0] - 1) * dy + 1, (kernel[1] - 1) * dx + 1), (1, 2))[..., ::dy, ::dx]
+    return windows[:, rows * sy, columns * sx].transpose(0, 2, 3, 1)

@@ -1,0 +1,28 @@
+"""What an engine asks of a Q/DQ graph before it will run it in INT8."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Scheme:
+    saturates: bool = False
+    """It may run on a CPU without VNNI. Every CPU graph is made safe for one, so it computes the same on all."""
+    symmetric: bool = False
+    """int8 around zero, not uint8 with a zero point."""
+    shifts: bool = False
+    """An Add for each channel ahead of a Q is free."""
+    fused_chains: bool = False
+    """A chain of simple functions for each channel fuses into a convolution, and costs less than an exponential."""
+    raw_input: bool = False
+    """The first convolution can read the uint8 picture itself, with the mean as a zero point for each channel."""
+    quantised_outputs: bool = False
+    """A convolution is INT8 only if a Q follows it directly and its bias is INT32."""
+    quantised_skips: bool = False
+    """A residual Add fuses into the convolution only if its other operand is INT8."""
+
+
+OPENVINO = Scheme(saturates=True, shifts=True, fused_chains=True, raw_input=True)
+ONNXRUNTIME = Scheme(saturates=True, quantised_outputs=True)
+TENSORRT = Scheme(symmetric=True, quantised_skips=True)

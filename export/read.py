@@ -1,0 +1,105 @@
+"""Reading a foreign ONNX file into a simplified FP32 graph of fixed shape."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxsim
+
+from edgewright.export.graph import Graph
+from edgewright.runtime.errors import InputError, gist
+
+OPSET = 17
+MAX_BYTES = 2**30
+MAX_SIDE = 4096
+
+
+def read_onnx(path: Path, size: tuple[int, int] | None = None) -> tuple[Graph, dict[str, str]]:
+    """The graph and the file's metadata. `size`, as width and height, fixes an input that the file leaves open."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of 1 GiB")
+    try:
+        model = onnx.load(path, format="protobuf")
+        onnx.checker.check_model(model)
+    except Exception as error:  # Protobuf's and the checker's errors share no narrower base.
+        raise InputError(f"{path}: not a whole, valid ONNX file ({gist(error)})") from None
+    for node in model.graph.node:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "ConvInteger"):
+            raise InputError(f"{path}: already quantised; give the float model")
+        if node.domain not in ("", "ai.onnx"):
+            raise InputError(f"{path}: uses {node.domain}.{node.op_type}, which is not a standard operator")
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    graph = Graph.from_onnx(model)
+    _fix_input(graph, path, size)
+    _widen(graph)
+    try:
+        model = graph.to_onnx()
+        if graph.opset < OPSET:
+            model = onnx.version_converter.convert_version(model, OPSET)
+        graph = Graph.from_onnx(onnxsim.simplify(model)[0])
+    except Exception as error:
+        raise InputError(f"{path}: the graph cannot be simplified ({gist(error)})") from None
+    _rename(graph)
+    _spell_out_padding(graph)
+    return graph.tidy(), metadata
+
+
+def _fix_input(graph: Graph, path: Path, size: tuple[int, int] | None) -> None:
+    shapes = [shape for shape, _ in graph.inputs.values()]
+    if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] != 3 or graph.inputs[graph.input][1].kind != "f":
+        raise InputError(f"{path}: not a detector that takes one float picture as [1, 3, height, width]: has {shapes}")
+    batch, _, height, width = shapes[0]
+    if batch > 1:
+        raise InputError(f"{path}: made for batches of {batch}; export it with a batch of 1")
+    if min(width, height) > 0 and size not in (None, (width, height)):
+        raise InputError(f"{path}: its input is fixed at {width}x{height}, so --size cannot set it")
+    width, height = size or (width, height)
+    if min(width, height) <= 0:
+        raise InputError(f"{path}: the input size is open; set it with --size WIDTHxHEIGHT")
+    if max(width, height) > MAX_SIDE:
+        raise InputError(f"{path}: an input of {width}x{height} is past the limit of {MAX_SIDE} a side")
+    graph.inputs = {graph.input: ((1, 3, height, width), np.dtype(np.float32))}
+
+
+def _widen(graph: Graph) -> None:
+    """FP16 to FP32, in constants and casts."""
+    for name, value in graph.constants.items():
+        if value.dtype == np.float16:
+            graph.constants[name] = value.astype(np.float32)
+    for node in graph.nodes:
+        if node.op == "Cast" and node.attrs["to"] == onnx.TensorProto.FLOAT16:
+            node.attrs["to"] = onnx.TensorProto.FLOAT
+        elif node.op == "ConstantOfShape" and "value" in node.attrs:
+            value = onnx.numpy_helper.to_array(node.attrs["value"])
+            if value.dtype == np.float16:
+                node.attrs["value"] = onnx.numpy_helper.from_array(value.astype(np.float32))
+
+
+def _rename(graph: Graph) -> None:
+    """Keep the file's names readable, but unable to clash with ours or to confuse an engine's layer lists."""
+    names = [*graph.inputs, *graph.constants, *graph.producers()]
+    plain = str.maketrans("/,~", "..-")
+    new = {name: f"{name.translate(plain).strip('.')}@{index}" for index, name in enumerate(names) if name}
+    for node in graph.nodes:
+        node.inputs, node.outputs = ([new.get(name, "") for name in side] for side in (node.inputs, node.outputs))
+    graph.inputs = {new[name]: value for name, value in graph.inputs.items()}
+    graph.constants = {new[name]: value for name, value in graph.constants.items()}
+    graph.outputs = [new[name] for name in graph.outputs]
+
+
+def _spell_out_padding(graph: Graph) -> None:
+    """Give every convolution explicit pads, strides and dilations, so that passes need no defaults."""
+    shapes = graph.shapes()
+    for node in filter(graph.is_conv, graph.nodes):
+        attrs = node.attrs = {"pads": [0] * 4, "strides": [1, 1], "dilations": [1, 1], **node.attrs}
+        mode = attrs.pop("auto_pad", b"NOTSET")
+        if mode.startswith(b"SAME"):
+            reach = (np.array(graph.weights(node)[0].shape[2:]) - 1) * attrs["dilations"] + 1
+            span = (np.array(shapes[node.output][2:]) - 1) * attrs["strides"] + reach
+            total = np.maximum(span - shapes[node.inputs[0]][2:], 0)
+            before = total // 2 if mode == b"SAME_UPPER" else total - total // 2
+            attrs["pads"] = [*before.tolist(), *(total - before).tolist()]

@@ -1,0 +1,74 @@
+"""Input shapes that spend no work on padding, at the scale that the model was trained for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Iterable
+
+from edgewright.export.graph import Graph
+from edgewright.export.model import Model
+from edgewright.export.passes.channels import POOLS
+from edgewright.export.passes.spelling import POINTWISE
+from edgewright.runtime.fit import Window, place
+from edgewright.runtime.spec import Spec
+
+_MAX_SHAPES = 4
+# Each shape costs a graph on disk and an engine in memory, so it has to save this share of the mean work.
+_WORTH = 0.01
+_ANY_SIZE = POINTWISE | POOLS | {"Cast", "Concat", "Conv", "ConvTranspose", "PRelu", "ReduceMax", "Split", "Transpose"}
+
+
+def resizable(model: Model) -> bool:
+    """Whether the graph takes any multiple of its coarsest stride."""
+    graph = model.graph
+    for node in graph.nodes:
+        per_pixel = any(_has_pixels(graph, name) for name in node.inputs) and node.op not in ("Conv", "ConvTranspose")
+        across = node.op in ("Concat", "Split") and node.attrs.get("axis") != 1
+        if node.op not in _ANY_SIZE or per_pixel or across or (node.op == "Resize" and len(node.inputs) > 3):
+            return False
+    return True
+
+
+def _has_pixels(graph: Graph, name: str) -> bool:
+    value = graph.constants.get(name)
+    return value is not None and value.ndim > 1 and value.shape[-2:] != (1, 1)
+
+
+def with_shapes(model: Model, frame_sizes: Iterable[tuple[int, int]]) -> Model:
+    """Add, one at a time, the window that saves most work on frames of these widths and heights."""
+    if not resizable(model):
+        return model
+    needs = Counter(_least_window(model.spec, *size) for size in frame_sizes)
+    windows = [model.windows[-1]]
+
+    def work(offered: list[Window]) -> int:
+        fitting = ([w.width * w.height for w in offered if w.width >= x and w.height >= y] for x, y in needs)
+        return sum(min(areas) * count for areas, count in zip(fitting, needs.values()))
+
+    while needs and len(windows) <= _MAX_SHAPES:
+        best = min(sorted(needs), key=lambda window: work([*windows, window]))
+        if work([*windows, best]) > work(windows) * (1 - _WORTH):
+            break
+        windows.append(best)
+    return replace(model, shapes=tuple(windows[1:]))
+
+
+def _least_window(spec: Spec, frame_width: int, frame_height: int) -> Window:
+    x, y, width, height = place(spec, frame_width, frame_height)
+    cell = max(spec.head.strides)
+    return Window(
+        min(spec.input.width, -(-(x + width) // cell) * cell), min(spec.input.height, -(-(y + height) // cell) * cell)
+    )
+
+
+def smaller(model: Model) -> list[Model]:
+    """The model at lower resolutions, down to half, largest first."""
+    given, cell = model.spec.input, max(model.spec.head.strides)
+    shares = (0.9, 0.8, 0.7, 0.6, 0.5) if resizable(model) else ()
+    sizes = [tuple(max(1, round(side * share / cell)) * cell for side in (given.width, given.height)) for share in shares]
+    return [
+        replace(model, spec=replace(model.spec, input=replace(given, width=width, height=height)), shapes=())
+        for width, height in dict.fromkeys(sizes)
+        if width * height < given.width * given.height
+    ]

@@ -1,0 +1,75 @@
+"""From a user's model file to the reference: its network in FP32, with a spec."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import replace
+from pathlib import Path
+from typing import Sequence
+
+from edgewright.export import guess
+from edgewright.export.conventions import CONVENTIONS, Overrides, as_input, class_names
+from edgewright.export.ends import add_input, cut_decode
+from edgewright.export.heads import recognise
+from edgewright.export.model import Model
+from edgewright.export.read import read_onnx
+from edgewright.runtime.errors import InputError
+from edgewright.runtime.spec import Spec
+from edgewright.verify.classes import plain
+from edgewright.verify.dataset import Dataset
+
+
+class Source:
+    """A model file that has been read and understood, but has not yet seen a picture."""
+
+    def __init__(
+        self, path: Path, overrides: Overrides, datasets: Sequence[Dataset], classes: Sequence[str] | None = None
+    ) -> None:
+        self.path, self._overrides = path, overrides
+        self._graph, metadata = read_onnx(path, overrides.size)
+        try:
+            self._layout = layout = recognise(self._graph, overrides.anchors)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        self.family = layout.family
+        self.names, names_guessed = class_names(path, layout.classes, metadata, datasets, overrides.names)
+        self._keep = list(range(layout.classes)) if classes is None else self._indexes(classes)
+        self.kept_names = tuple(self.names[index] for index in self._keep)
+        if not 0 <= (overrides.iou or 0) <= 1 or not 0 <= (overrides.offset or 0) <= 1:
+            raise InputError("--iou and --offset must be from 0 to 1")
+        if overrides.offset is not None and layout.head.kind != "gfl":
+            raise InputError(f"{path}: --offset does not apply to a {layout.head.kind} head")
+        convention = CONVENTIONS[self.family]
+        _, _, height, width = self._graph.inputs[self._graph.input][0]
+        open_fields = ["color", "mean", "std", "fit", *["offset"] * (layout.head.kind == "gfl")]
+        self._spec = Spec(
+            as_input(convention, width, height, overrides),
+            layout.head if overrides.offset is None else replace(layout.head, offset=overrides.offset),
+            self.names,
+            convention.iou if overrides.iou is None else overrides.iou,
+            (*(name for name in open_fields if getattr(overrides, name) is None), *["names"] * names_guessed),
+        )
+
+    def _indexes(self, classes: Sequence[str]) -> list[int]:
+        index = {plain(name): label for label, name in enumerate(self.names)}
+        for name in classes or [""]:
+            if plain(name) not in index:
+                near = difflib.get_close_matches(name, self.names, 1)
+                raise InputError(f"{self.path}: has no class {name!r}" + (f"; did you mean {near[0]!r}?" if near else ""))
+        return list(dict.fromkeys(index[plain(name)] for name in classes))
+
+    def reference(self, pictures: Dataset | None) -> tuple[Model, str]:
+        """The model as the user's file computes it, and a line on how its input was chosen."""
+        given, how = self._spec.input, f"{self.family}'s convention, unchecked for want of pictures"
+        if pictures:
+            whole = cut_decode(self._graph, self._layout, range(self._layout.classes))
+            frames = [guess.shrunk(frame, given) for frame in pictures.frames(guess.PICTURES)]
+            try:
+                given = guess.guess_input(whole, self._spec, CONVENTIONS[self.family], self._overrides, frames)
+            except InputError as error:
+                raise InputError(f"{self.path}: {error}") from None
+            how = f"{self.family}'s convention" if given == self._spec.input else "clearly better than the convention"
+            how += f", checked on {len(frames)} pictures"
+        how += "; with the options given" if self._overrides.for_input() else ""
+        graph = add_input(cut_decode(self._graph, self._layout, self._keep), given)
+        return Model(graph, replace(self._spec, input=given, names=self.kept_names)), f"input: {given} ({how})"

@@ -1,0 +1,148 @@
+"""The bundle: a folder of graphs, what devices found about them, and cached engines. See docs/bundle.md."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgewright.runtime import engines
+from edgewright.runtime.device import this_device
+from edgewright.runtime.engines import Settings
+from edgewright.runtime.errors import BundleError, InputError, gist
+from edgewright.runtime.fit import Window
+from edgewright.runtime.pipeline import Pipeline
+from edgewright.runtime.spec import Input, Spec, tuples
+
+FORMAT = 1
+MANIFEST = "bundle.json"
+VERDICTS = "verdicts"
+ENGINE_CACHE = "engines"
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    path: str
+    width: int
+    height: int
+    stage: str = "network"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to run the model: a graph for each input shape, all at one precision."""
+
+    target: str
+    precision: str
+    engines: tuple[str, ...]
+    input: Input
+    graphs: tuple[GraphFile, ...]
+    work: dict[str, int]
+    """Multiply-adds of each layer, at the full input."""
+    sparse_head: str | None = None
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Variant:
+        graphs = tuple(GraphFile(**graph) for graph in data["graphs"])
+        return cls(**{**data, "input": Input(**data["input"]), "graphs": graphs})
+
+    @property
+    def files(self) -> list[str]:
+        return [graph.path for graph in self.graphs] + ([self.sparse_head] if self.sparse_head else [])
+
+
+@dataclass(frozen=True)
+class Manifest:
+    spec: Spec
+    reference: Variant
+    variants: tuple[Variant, ...]
+    """For each target, the one to run on a device that has no record comes first."""
+    model_names: tuple[str, ...]
+    """All of the source model's classes. The spec has those that were kept."""
+    frame: tuple[int, int] | None
+    max_drop: float
+    made: dict[str, Any]
+    files: dict[str, str]
+    """SHA-256 by path."""
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=1), encoding="utf-8")
+
+
+class Bundle:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        """Open a bundle, and refuse it if any file differs from what `convert` wrote."""
+        self.folder = Path(folder)
+        self.manifest = read_manifest(self.folder)
+        for path in self.manifest.files:
+            self.read(path)
+
+    def read(self, path: str) -> bytes:
+        file = self.folder / path
+        if path not in self.manifest.files or self.folder.resolve() not in file.resolve().parents:
+            raise BundleError(f"{self.folder / MANIFEST}: {path} is not a file of this bundle")
+        try:
+            data = file.read_bytes()
+        except OSError as error:
+            raise BundleError(f"{file}: {error.strerror}; copy the whole bundle again") from None
+        if hashlib.sha256(data).hexdigest() != self.manifest.files[path]:
+            raise BundleError(f"{file}: altered since it was converted; copy the bundle again, or convert again")
+        return data
+
+    def arrays(self, path: str | None) -> dict[str, np.ndarray]:
+        return dict(np.load(io.BytesIO(self.read(path)))) if path else {}
+
+    @property
+    def targets(self) -> list[str]:
+        return list(dict.fromkeys(variant.target for variant in self.manifest.variants))
+
+    def identity(self, variant: Variant) -> str:
+        """Changes with anything that could change the variant's boxes, so that no verdict outlives its subject."""
+        spec = self.manifest.spec
+        facts = (spec.head, spec.iou, len(spec.names), variant.input, [self.manifest.files[f] for f in variant.files])
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+    def pipeline(self, variant: Variant, engine: str, settings: Settings, cached: bool = True) -> Pipeline:
+        # Read now: the folder may have been replaced by the time a frame first needs one of them.
+        graphs = [self.read(graph.path) for graph in variant.graphs]
+
+        def load(index: int) -> engines.Engine:
+            cache = self.cache(variant.graphs[index], engine) if cached else None
+            return engines.load(engine, graphs[index], settings, cache)
+
+        windows = [Window(graph.width, graph.height) for graph in variant.graphs]
+        spec = replace(self.manifest.spec, input=variant.input)
+        return Pipeline(spec, windows, load, self.arrays(variant.sparse_head))
+
+    def cache(self, graph: GraphFile, engine: str) -> Path:
+        """Where this device keeps its engine for a graph."""
+        root = self.folder / ENGINE_CACHE
+        if not os.access(root if root.exists() else self.folder, os.W_OK):
+            root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "edgewright")
+        kind = f"{engine}-{engines.adapter(engine).version()}-{this_device().key}"
+        return root / kind / self.manifest.files[graph.path][:16]
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise BundleError(f"{folder}: not a bundle (it has no {MANIFEST}); make one with `edgewright convert`")
+    try:
+        data = tuples(json.loads(path.read_bytes()))
+        version = data.pop("format")
+        if version != FORMAT:
+            raise BundleError(f"{path}: format {version} is newer than this edgewright reads; upgrade it")
+        data["spec"], data["reference"] = Spec.from_dict(data["spec"]), Variant.from_dict(data["reference"])
+        manifest = Manifest(**{**data, "variants": tuple(map(Variant.from_dict, data["variants"]))})
+        for variant in manifest.variants:
+            if not set(variant.files) <= set(manifest.files):
+                raise ValueError("a graph has no hash")
+        return manifest
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, InputError) as error:
+        raise BundleError(f"{path}: damaged ({gist(error)})") from None

@@ -1,0 +1,45 @@
+"""What this device is. Engines and verdicts are kept apart by it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import platform
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+# The instruction sets that change which kernels run, and so what they compute.
+_FEATURES = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_int8", "asimddp", "i8mm", "sve")
+
+
+class Device(NamedTuple):
+    name: str
+    features: tuple[str, ...]
+    cores: int
+
+    @property
+    def key(self) -> str:
+        """A file name that equal devices share. It holds no host name or serial number."""
+        digest = hashlib.sha256(repr((self.name, self.features)).encode()).hexdigest()[:8]
+        return f"{re.sub('[^a-z0-9]+', '-', self.name.lower()).strip('-')[:48]}-{digest}"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({', '.join([f'{self.cores} cores', *self.features])})"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.lru_cache(maxsize=None)
+def this_device() -> Device:
+    cpuinfo = Path("/proc/cpuinfo")
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", cpuinfo.read_text() if cpuinfo.exists() else "", re.MULTILINE))
+    name = fields.get("model name") or fields.get("Model") or platform.processor() or platform.machine()
+    flags = fields.get("flags", fields.get("Features", "")).split()
+    features = [feature for feature in _FEATURES if feature in flags]
+    # This setting makes OpenVINO behave as on a smaller CPU.
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA")
+    return Device(name, (*features, f"limited to {limit}") if limit else tuple(features), cores())

@@ -1,0 +1,48 @@
+"""What every engine provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable, NamedTuple
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int = 0
+    """0 leaves the count to the engine."""
+    streams: int = 1
+    """How many frames will be in flight at once. The threads are shared out among them."""
+    literal: bool = False
+    """Fuse nothing. This is how ONNX Runtime simulates a device that is not here."""
+
+
+class Session(NamedTuple):
+    """Buffers for one frame in flight. Write `input`, call `run`, read `outputs`; the next run overwrites them."""
+
+    input: np.ndarray
+    outputs: dict[str, np.ndarray]
+    run: Callable[[], object]
+
+
+class Engine(ABC):
+    """One graph, made ready to run on this device."""
+
+    @abstractmethod
+    def __init__(self, graph: bytes, settings: Settings, cache: Path | None = None) -> None:
+        """Load the engine for an ONNX graph from the folder `cache`, building it there first if need be."""
+
+    @staticmethod
+    @abstractmethod
+    def version() -> str: ...
+
+    @abstractmethod
+    def session(self) -> Session:
+        """New buffers. Sessions of one engine may run from different threads at once."""
+
+    @abstractmethod
+    def int8_layers(self) -> set[str]:
+        """Names of the graph's nodes that the engine says it computes in INT8."""

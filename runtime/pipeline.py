@@ -1,0 +1,97 @@
+"""The whole path from a frame to boxes. Calibration, verification and applications all go through it."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from time import perf_counter
+from typing import Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence, TypeVar
+
+import numpy as np
+
+from edgewright.runtime.decode import Decoder, nms
+from edgewright.runtime.detections import Detections
+from edgewright.runtime.engines import Engine
+from edgewright.runtime.fit import Canvas, Window, choose, to_frame
+from edgewright.runtime.spec import Spec
+
+STAGES = ("fit", "engine", "decode", "nms")
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Slot(NamedTuple):
+    """All that one frame in flight writes to."""
+
+    canvas: Canvas
+    run: Callable[[], object]
+    decode: Decoder
+
+
+class Pipeline:
+    """Safe to share between threads: each call borrows buffers of its own."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        windows: Sequence[Window],
+        load: Callable[[int], Engine],
+        sparse: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        """`load` gives the engine for a window, by index. It is called when a frame first needs that window."""
+        self.spec = spec
+        self.windows = windows
+        self._load = load
+        self._sparse = sparse or {}
+        self._engines: dict[int, Engine] = {}
+        self._idle: list[list[_Slot]] = [[] for _ in windows]
+        self._lock = threading.Lock()
+
+    def engine(self, index: int) -> Engine:
+        with self._lock:
+            if index not in self._engines:
+                self._engines[index] = self._load(index)
+            return self._engines[index]
+
+    def __call__(self, frame: np.ndarray, score: float, iou: float | None = None) -> Detections:
+        return self.timed(frame, score, iou)[0]
+
+    def timed(self, frame: np.ndarray, score: float, iou: float | None = None) -> tuple[Detections, tuple[float, ...]]:
+        """The detections in a BGR frame, and the seconds that each of `STAGES` took."""
+        start = perf_counter()
+        height, width = frame.shape[:2]
+        index, placement = choose(self.spec, self.windows, width, height)
+        slot = self._borrow(index)
+        slot.canvas.draw(frame, placement)
+        drawn = perf_counter()
+        slot.run()
+        ran = perf_counter()
+        found = slot.decode(score)
+        self._idle[index].append(slot)
+        decoded = perf_counter()
+        if len(found):
+            keep = nms(found, self.spec.iou if iou is None else iou)
+            xyxy = to_frame(found.xyxy.take(keep, 0), placement, width, height)
+            found = Detections(xyxy, found.scores[keep], found.labels[keep])
+        return found, (drawn - start, ran - drawn, decoded - ran, perf_counter() - decoded)
+
+    def _borrow(self, index: int) -> _Slot:
+        try:
+            return self._idle[index].pop()
+        except IndexError:
+            session = self.engine(index).session()
+            return _Slot(Canvas(self.spec, session.input), session.run, Decoder(self.spec, session.outputs, self._sparse))
+
+
+def overlapped(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+    """`map` on threads, in order, reading only a few items ahead so that memory stays flat."""
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

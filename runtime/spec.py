@@ -1,0 +1,89 @@
+"""The spec: everything about a detector that its graph does not say."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from edgewright.runtime.errors import InputError
+
+COLORS = ("bgr", "rgb")
+FITS = ("letterbox", "letterbox-top-left", "stretch")
+INTERPOLATIONS = ("linear", "cubic", "area", "nearest")
+HEADS = ("yolox", "yolov5", "gfl", "fastestdet")
+
+
+@dataclass(frozen=True)
+class Input:
+    """How a frame becomes the model's input: (pixel - mean) / std, on 0-255 pixels in `color` order."""
+
+    width: int
+    height: int
+    color: str = "bgr"
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    fit: str = "letterbox"
+    fill: int = 114
+    interpolation: str = "linear"
+
+    def __post_init__(self) -> None:
+        _one_of("color", self.color, COLORS)
+        _one_of("fit", self.fit, FITS)
+        _one_of("interpolation", self.interpolation, INTERPOLATIONS)
+        if len(self.mean) != 3 or len(self.std) != 3:
+            raise InputError("mean and std each take one value or three")
+        if not all(0 < std < 1e6 for std in self.std) or not all(abs(mean) < 1e6 for mean in self.mean):
+            raise InputError("mean must be finite, and std above 0")
+        if not 0 <= self.fill <= 255:
+            raise InputError(f"fill must be from 0 to 255, not {self.fill}")
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{v:g}" for v in (x[:1] if len(set(x)) == 1 else x)) for x in (self.mean, self.std))
+        fit = self.fit if self.fit == "stretch" else f"{self.fit} (fill {self.fill})"
+        return f"{self.width}x{self.height} {self.color}, mean {mean}, std {std}, {fit}, {self.interpolation}"
+
+
+@dataclass(frozen=True)
+class Head:
+    """How the maps of each level, finest first, become boxes."""
+
+    kind: str
+    strides: tuple[int, ...]
+    anchors: tuple[tuple[float, ...], ...] = ()
+    """For each level, width and height of each anchor in pixels, flat. Empty for heads without anchors."""
+    offset: float = 0.0
+    """Where in its cell a `gfl` point sits."""
+
+    def __post_init__(self) -> None:
+        _one_of("head", self.kind, HEADS)
+
+    @property
+    def per_cell(self) -> int:
+        return len(self.anchors[0]) // 2 if self.anchors else 1
+
+
+@dataclass(frozen=True)
+class Spec:
+    input: Input
+    head: Head
+    names: tuple[str, ...]
+    iou: float
+    guessed: tuple[str, ...] = ()
+    """Fields that neither the model file nor the user stated."""
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Spec:
+        data = tuples(data)
+        return cls(**{**data, "input": Input(**data["input"]), "head": Head(**data["head"])})
+
+
+def tuples(value: Any) -> Any:
+    """Turn JSON's lists back into the tuples that frozen records hold."""
+    if isinstance(value, dict):
+        return {key: tuples(item) for key, item in value.items()}
+    return tuple(tuples(item) for item in value) if isinstance(value, (list, tuple)) else value
+
+
+def _one_of(field: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{field} must be one of {', '.join(choices)}, not {value!r}")

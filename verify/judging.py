@@ -1,0 +1,186 @@
+"""Choosing a bundle's engine on this device, and judging it."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import asdict, dataclass, field, replace
+from typing import Sequence
+
+import numpy as np
+
+from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.device import cores
+from edgewright.runtime.engines import Settings
+from edgewright.runtime.errors import InputError
+from edgewright.runtime.record import Choice, Record, Result
+from edgewright.verify import likeness, parity, timing
+from edgewright.verify.classes import relabel
+from edgewright.verify.dataset import Dataset
+from edgewright.verify.progress import Progress, silent
+from edgewright.verify.reference import CALIBRATION, Reference, bulk, run
+from edgewright.verify.sources import open_dataset
+
+# A rival must beat the default thread count by more than timing noise.
+_CLEARLY_FASTER = 0.93
+
+
+@dataclass
+class Report:
+    bundle: str
+    targets: list[Result]
+    notes: list[str] = field(default_factory=list)
+    rejected: list[Result] = field(default_factory=list)
+    """Faster engines that were judged and did not pass."""
+
+
+class Judge:
+    """Judges a bundle's engines on one set of pictures, against one run of the reference."""
+
+    def __init__(self, bundle: Bundle, dataset: Dataset | None, max_drop: float, progress: Progress) -> None:
+        self.bundle, self.record, self.dataset = bundle, Record(bundle), dataset
+        self._max_drop, self._progress = max_drop, progress
+        self._frames = timing.sample_frames(bundle, dataset)
+        self.reference = Reference(bundle) if dataset else None
+        self._expected = self.reference.detect(dataset, progress) if self.reference and dataset else []
+
+    def decide(self, choices: Sequence[Choice]) -> list[Result]:
+        """Race the choices, and judge them from the fastest down until one passes. The last result is the one to run.
+
+        If none passes, that is the slowest one that did not fail: it stays closest to the reference.
+        """
+        results: list[Result] = []
+        for choice in self.ranked(choices):
+            if all(result.identity != self.bundle.identity(choice.variant) for result in results):
+                results.append(self.measure(self._tuned(choice)))
+                if results[-1].verdict in ("pass", "unverified"):
+                    break
+        results.sort(key=lambda result: result.verdict != "fail")
+        self.record.add(*results)
+        return results
+
+    def ranked(self, choices: Sequence[Choice]) -> list[Choice]:
+        if len(choices) < 2:
+            return list(choices)
+        # Frames of one shape, so that each rival builds one graph.
+        shapes = [frame.shape for frame in self._frames]
+        frames = [frame for frame in self._frames if frame.shape == max(shapes, key=shapes.count)][:4]
+        rivals = {
+            index: timing.at_work(self.bundle.pipeline(variant, engine, Settings(threads), cached=False))
+            for index, (variant, engine, threads) in enumerate(self._progress(choices, "Racing", len(choices)))
+        }
+        seconds = timing.race(rivals, frames)
+        handicap = [1 / _CLEARLY_FASTER if choice.threads else 1 for choice in choices]
+        return [choices[index] for index in sorted(seconds, key=lambda index: seconds[index] * handicap[index])]
+
+    def _tuned(self, choice: Choice) -> Choice:
+        counts = sorted({0, *(count for count in (1, 2, 4, 8, 16) if count < cores())})
+        return self.ranked([choice._replace(threads=count) for count in counts])[0]
+
+    def measure(self, choice: Choice) -> Result:
+        """Build, time and, if there are pictures, judge one choice."""
+        variant, engine, threads = choice
+        pipeline = self.bundle.pipeline(variant, engine, Settings(threads))
+        built = [pipeline.engine(index) for index in range(len(variant.graphs))]
+        in_int8 = built[-1].int8_layers()
+        result = replace(
+            self.record.result(choice),
+            threads=threads,
+            fps=self.fps(choice),
+            int8_share=sum(variant.work.get(name, 0) for name in in_int8) / sum(variant.work.values()),
+        )
+        return self._judged(result, choice, Settings(threads))
+
+    def fps(self, choice: Choice) -> float:
+        pipeline = self.bundle.pipeline(choice.variant, choice.engine, Settings(choice.threads))
+        frames = self._frames * math.ceil(8 / len(self._frames))
+        return 1 / timing.race({0: timing.at_work(pipeline)}, frames, 3)[0]
+
+    def simulate(self, choice: Choice) -> Result:
+        """Accuracy of another device's graph, run literally here. That proves nothing about the device."""
+        stand_in = choice._replace(engine="onnxruntime")
+        result = self._judged(self.record.result(choice), stand_in, replace(bulk(), literal=True))
+        if result.verdict != "unverified":
+            result.reasons.insert(0, f"simulated in ONNX Runtime: {result.verdict}")
+        return replace(result, verdict="unverified")
+
+    def _judged(self, result: Result, choice: Choice, settings: Settings) -> Result:
+        if not self.dataset:
+            return result
+        pipeline = self.bundle.pipeline(choice.variant, choice.engine, settings)
+        found, truths = run(pipeline, self.dataset, f"Judging {result.precision}", self._progress)
+        spec = self.bundle.manifest.spec
+        labels = [truth for truth in truths if truth is not None] or None
+        units = [item.unit for item in self.dataset.items]
+        outcome = parity.judge(self._expected, found, labels, units, spec.names, self._max_drop)
+        if spec.guessed and any("the reference itself" in reason for reason in outcome.reasons):
+            outcome.reasons.append(f"these fields were guessed: {', '.join(spec.guessed)}")
+        return replace(result, **asdict(outcome), pictures=len(found), max_drop=self._max_drop)
+
+
+def verify(
+    bundle: str | os.PathLike[str],
+    data: str | os.PathLike[str] | None = None,
+    *,
+    target: str | None = None,
+    max_drop: float | None = None,
+    progress: Progress = silent,
+) -> Report:
+    """Choose, build, time and judge a bundle's engine on this device, and record the result for `Detector`.
+
+    Without `data`, this times the engine and repeats the verdict that this device has on record, if any.
+    """
+    opened = Bundle(bundle)
+    manifest = opened.manifest
+    max_drop = checked_drop(manifest.max_drop if max_drop is None else max_drop)
+    record = Record(opened)
+    choices = record.runnable(target)
+    notes: list[str] = []
+    dataset = None if data is None else _unseen(opened, open_dataset(data), notes, progress)
+    judge = Judge(opened, dataset, max_drop, progress)
+    if dataset:
+        *rejected, result = judge.decide(choices)
+    else:
+        judged = [choice for choice in choices if record.result(choice).verdict != "unverified"]
+        if judged and all(record.result(choice).verdict == "fail" for choice in choices):
+            return Report(str(bundle), [record.result(judged[0])], ["this is the verdict on record for this device"])
+        allowed = record.allowed(target)
+        rejected, result = [], judge.decide(allowed[:1] if allowed[0]._replace(threads=0) in judged else allowed)[-1]
+        on_record = "no pictures were given, so this is the verdict on record for this device"
+        notes.append("for a verdict, run `verify` with --data" if result.verdict == "unverified" else on_record)
+    try:
+        judge.record.save()
+    except OSError as error:
+        notes.append(f"{bundle}: the result is not recorded, so Detector will not know it ({error.strerror})")
+    return Report(str(bundle), [result], notes + guess_note(opened), rejected)
+
+
+def guess_note(bundle: Bundle) -> list[str]:
+    guessed = bundle.manifest.spec.guessed
+    return [f"guessed, and shared by reference and engine: {', '.join(guessed)}"] if guessed else []
+
+
+def checked_drop(max_drop: float) -> float:
+    if not 0 <= max_drop <= 100:
+        raise InputError(f"--max-drop is points of mAP, from 0 to 100, not {max_drop}")
+    return max_drop
+
+
+def as_judged(bundle: Bundle, dataset: Dataset) -> Dataset:
+    """The dataset with the bundle's classes, cropped to its camera's aspect."""
+    manifest = bundle.manifest
+    return replace(relabel(dataset, manifest.model_names, manifest.spec.names), aspect=manifest.frame)
+
+
+def _unseen(bundle: Bundle, dataset: Dataset, notes: list[str], progress: Progress) -> Dataset:
+    dataset = as_judged(bundle, dataset)
+    notes += dataset.notes
+    if CALIBRATION not in bundle.manifest.files:
+        return dataset
+    thumbnails = likeness.thumbnails(progress(dataset.uncropped(), "Reading pictures", len(dataset)))
+    seen = likeness.among(thumbnails, bundle.arrays(CALIBRATION)["thumbnails"])
+    if seen.all():
+        raise InputError(f"{dataset.path}: calibration saw all of these pictures, so they cannot give a verdict")
+    if seen.any():
+        notes.append(f"{seen.sum()} pictures are left out of the verdict, because calibration saw them")
+    return dataset.subset(np.flatnonzero(~seen))

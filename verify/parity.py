@@ -1,0 +1,163 @@
+"""The verdict: does a candidate find what the reference finds? docs/verdict.md gives the reasons for each limit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple, Sequence
+
+import numpy as np
+
+from edgewright.runtime.detections import Detections
+from edgewright.verify.metrics import THRESHOLDS, Evaluation, Truth, iou
+
+WORKING_SCORE = 0.25
+CONFIDENT = WORKING_SCORE + 0.1
+# Without labels, this many percent of disagreement count as one point of mAP.
+DISAGREEMENT_A_POINT = 7.0
+
+_RESAMPLES = 400
+_SCORE_MARGIN = 0.2
+_BOXES_A_PICTURE = 2
+_MIN_UNITS, _MIN_BOXES, _MIN_MAP = 10, 15, 2.0
+_MAX_RECALL_LOSS = 10.0
+# A sound engine loses a class from a picture far less often than this. The alarm is shared among all classes.
+_CLASS_LOSS_RATE, _FALSE_ALARM = 0.2, 0.01
+
+
+@dataclass
+class Parity:
+    verdict: str = "pass"
+    reasons: list[str] = field(default_factory=list)
+    reference_map: float | None = None
+    map: float | None = None
+    drop: float | None = None
+    drop_interval: list[float] | None = None
+    disagreement: float | None = None
+    disagreement_interval: list[float] | None = None
+
+
+class Estimate(NamedTuple):
+    """A value with one-sided 95% bounds."""
+
+    value: float
+    low: float
+    high: float
+
+
+def judge(
+    reference: Sequence[Detections],
+    candidate: Sequence[Detections],
+    truths: Sequence[Truth] | None,
+    units: Sequence[int],
+    names: Sequence[str],
+    max_drop: float,
+) -> Parity:
+    """Pictures that share a unit are resampled together."""
+    unit = np.unique(units, return_inverse=True)[1]
+    count = int(unit.max()) + 1
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    # The first row is the sample itself.
+    weights = np.vstack([np.ones(count), draws]).astype(np.int32)[:, unit]
+    parity = Parity()
+    if truths is None:
+        astray, boxes = _astray(reference, candidate)
+        loss = _estimate(_percent(weights, astray, boxes), count)
+        parity.disagreement, parity.disagreement_interval = loss.value, [max(loss.low, 0.0), loss.high]
+        limit, told = max_drop * DISAGREEMENT_A_POINT, f"confident boxes disagree by {loss.value:.1f}%"
+        before, after = ([(f.scores >= WORKING_SCORE).sum() for f in side] for side in (reference, candidate))
+        recall_loss = _estimate(_percent(weights, np.subtract(before, after), np.array(before)), count)
+    else:
+        first, second = Evaluation(reference, truths), Evaluation(candidate, truths)
+        maps = first.resampled_map(weights), second.resampled_map(weights)
+        loss = _estimate(maps[0] - maps[1], count)
+        parity.reference_map, parity.map = float(maps[0][0]), float(maps[1][0])
+        parity.drop, parity.drop_interval = loss.value, [loss.low, loss.high]
+        limit, told = max_drop, f"mAP drops by {loss.value:.2f} points"
+        hits = first.hits(WORKING_SCORE)
+        recall_loss = _estimate(_percent(weights, hits - second.hits(WORKING_SCORE), hits), count)
+
+    told += f" ({loss.low:.2f} to {loss.high:.2f}), against a limit of {limit:g}"
+    confident = sum(int((found.scores >= CONFIDENT).sum()) for found in reference)
+    if loss.low > limit:
+        parity.reasons.append(told)
+    if recall_loss.low > _MAX_RECALL_LOSS:
+        parity.reasons.append(f"{recall_loss.value:.0f}% fewer objects are found at score {WORKING_SCORE}")
+    parity.reasons += _lost_classes(reference, candidate, unit, names)
+    if count < _MIN_UNITS:
+        parity.verdict = "inconclusive"
+        parity.reasons = [f"a verdict needs at least {_MIN_UNITS} pictures or blocks of video, and has {count}"]
+    elif confident < _MIN_BOXES or (parity.reference_map is not None and parity.reference_map < _MIN_MAP):
+        parity.verdict = "inconclusive"
+        found = f"{confident} confident boxes" + ("" if truths is None else f", mAP {parity.reference_map:.1f}")
+        parity.reasons = [f"the reference itself finds almost nothing ({found}): check the spec and the pictures"]
+    elif parity.reasons:
+        parity.verdict = "fail"
+    elif loss.high > limit:
+        shrink = ((loss.high - loss.value) / max(abs(limit - loss.value), 1e-9)) ** 2
+        needed = float(f"{len(reference) * min(shrink, 1e9) * 1.2:.2g}")
+        advice = f"about {needed:,.0f} pictures would decide" if needed < 1e6 else "it is too near to decide"
+        parity.verdict, parity.reasons = "inconclusive", [f"{told}; {advice}"]
+    return parity
+
+
+def _estimate(values: np.ndarray, units: int) -> Estimate:
+    """From the sample's value and its resamples, by Student's t, which matters on few pictures."""
+    freedom = max(units - 1, 1)
+    t = 1.645 + 1.524 / freedom + 1.42 / freedom**2
+    margin = t * math.sqrt(units / freedom) * float(values[1:].std(ddof=1))
+    return Estimate(float(values[0]), float(values[0]) - margin, float(values[0]) + margin)
+
+
+def _percent(weights: np.ndarray, part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return 100 * (weights @ part) / np.maximum(weights @ whole, 1)
+
+
+def _best_overlap(these: Detections, those: Detections) -> np.ndarray:
+    """For each of these, its IoU with the nearest of those that has its class and about its score."""
+    alike = (these.labels[:, None] == those.labels) & (np.abs(these.scores[:, None] - those.scores) <= _SCORE_MARGIN)
+    return (iou(these.xyxy, those.xyxy) * alike).max(1, initial=0)
+
+
+def _astray(reference: Sequence[Detections], candidate: Sequence[Detections]) -> tuple[np.ndarray, np.ndarray]:
+    """For each picture: the confident boxes lost or gained, averaged over COCO's thresholds; and how many it has.
+
+    Only the surest boxes of the set count. Some models give high scores to clutter, which flickers without harm.
+    """
+    ranked = np.sort(np.concatenate([found.scores for found in reference]))[::-1]
+    rank = _BOXES_A_PICTURE * len(reference)
+    floor = max(CONFIDENT, ranked[rank]) if len(ranked) > rank else CONFIDENT
+    astray, boxes = [], []
+    for pair in zip(reference, candidate):
+        overlaps = np.concatenate([_best_overlap(a[a.scores >= floor], b) for a, b in (pair, pair[::-1])])
+        astray.append((overlaps[:, None] < THRESHOLDS).sum() / len(THRESHOLDS))
+        boxes.append(len(overlaps))
+    return np.array(astray), np.array(boxes)
+
+
+def _lost_classes(
+    reference: Sequence[Detections], candidate: Sequence[Detections], unit: np.ndarray, names: Sequence[str]
+) -> list[str]:
+    """Classes that are gone from most of the pictures where the reference is sure of them, beyond chance."""
+    seen, kept = (np.zeros((unit.max() + 1, len(names)), bool) for _ in range(2))
+    for index, sure, other in zip(unit, (found[found.scores >= CONFIDENT] for found in reference), candidate):
+        seen[index, sure.labels] = True
+        kept[index, sure.labels[_best_overlap(sure, other) >= 0.5]] = True
+    totals, losses = seen.sum(0), (seen & ~kept).sum(0)
+    lost = [
+        f"{names[label]} ({losses[label]} of {totals[label]} pictures)"
+        for label in np.flatnonzero(2 * losses > totals)
+        if _tail(int(losses[label]), int(totals[label])) < _FALSE_ALARM / np.count_nonzero(totals)
+    ]
+    return [f"classes are lost: {', '.join(lost[:5])}{', ...' * (len(lost) > 5)}"] if lost else []
+
+
+def _tail(least: int, trials: int) -> float:
+    """The binomial chance of at least so many losses."""
+    return sum(
+        math.exp(
+            math.lgamma(trials + 1) - math.lgamma(k + 1) - math.lgamma(trials - k + 1)
+            + k * math.log(_CLASS_LOSS_RATE) + (trials - k) * math.log(1 - _CLASS_LOSS_RATE)
+        )
+        for k in range(least, trials + 1)
+    )  # fmt: skip
