@@ -1,0 +1,12 @@
+"""From a model file to a bundle. Runs on a workstation, with the `export` extra."""
+
+from edgewright.runtime.errors import require
+
+# In this order, so that nothing imports ONNX Runtime before its telemetry is off.
+for _module in ("onnxruntime", "onnx", "onnxsim"):
+    require(_module, "export")
+
+from edgewright.export.conventions import Overrides  # noqa: E402
+from edgewright.export.conversion import convert, evaluate_model  # noqa: E402
+
+__all__ = ["Overrides", "convert", "evaluate_model"]

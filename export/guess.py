@@ -21,6 +21,7 @@ from edgewright.runtime.pipeline import Pipeline, overlapped
 from edgewright.runtime.spec import COLORS, FITS, Input, Spec
 from edgewright.verify.metrics import iou
 from edgewright.verify.parity import CONFIDENT, WORKING_SCORE
+from edgewright.verify.progress import Progress
 from edgewright.verify.reference import bulk
 
 PICTURES = 64
@@ -65,7 +66,7 @@ class _Trial:
 
 
 def guess_input(
-    graph: Graph, spec: Spec, convention: Convention, overrides: Overrides, frames: Sequence[np.ndarray]
+    graph: Graph, spec: Spec, convention: Convention, overrides: Overrides, frames: Sequence[np.ndarray], progress: Progress
 ) -> Input:
     """Start from the convention, and change a field that the user left open only on clear evidence."""
     trials: dict[Input, _Trial] = {}
@@ -81,7 +82,8 @@ def guess_input(
         return trials[key]
 
     best = convention
-    for field, values in (("range", tuple(RANGES)), ("color", COLORS), ("fit", FITS)):
+    choices = (("range", tuple(RANGES)), ("color", COLORS), ("fit", FITS))
+    for field, values in progress(choices, "Checking the input", len(choices)):
         for rival in _alternatives(best, field, values):
             if given(rival) != given(best) and _beats(trial(rival).merit, trial(best).merit, len(frames), field):
                 best = rival

@@ -17,6 +17,7 @@ from edgewright.runtime.errors import InputError
 from edgewright.runtime.spec import Spec
 from edgewright.verify.classes import plain
 from edgewright.verify.dataset import Dataset
+from edgewright.verify.progress import Progress
 
 
 class Source:
@@ -58,14 +59,14 @@ class Source:
                 raise InputError(f"{self.path}: has no class {name!r}" + (f"; did you mean {near[0]!r}?" if near else ""))
         return list(dict.fromkeys(index[plain(name)] for name in classes))
 
-    def reference(self, pictures: Dataset | None) -> tuple[Model, str]:
+    def reference(self, pictures: Dataset | None, progress: Progress) -> tuple[Model, str]:
         """The model as the user's file computes it, and a line on how its input was chosen."""
         given, how = self._spec.input, f"{self.family}'s convention, unchecked for want of pictures"
         if pictures:
             whole = cut_decode(self._graph, self._layout, range(self._layout.classes))
             frames = [guess.shrunk(frame, given) for frame in pictures.frames(guess.PICTURES)]
             try:
-                given = guess.guess_input(whole, self._spec, CONVENTIONS[self.family], self._overrides, frames)
+                given = guess.guess_input(whole, self._spec, CONVENTIONS[self.family], self._overrides, frames, progress)
             except InputError as error:
                 raise InputError(f"{self.path}: {error}") from None
             how = f"{self.family}'s convention" if given == self._spec.input else "clearly better than the convention"

@@ -21,6 +21,8 @@ class Result:
     """The target's."""
     precision: str
     engine: str
+    input: str
+    """Width and height that a frame is fitted into."""
     graphs: list[str]
     identity: str
     verdict: str = "unverified"
@@ -81,7 +83,8 @@ class Record:
                 (variant.target, identity, engine, version)
             ):
                 return result
-        result = Result(variant.target, variant.precision, engine, graphs, identity, threads=threads)
+        size = f"{variant.input.width}x{variant.input.height}"
+        result = Result(variant.target, variant.precision, engine, size, graphs, identity, threads=threads)
         if version:
             result.engine_version, result.device = version, str(this_device())
         return result

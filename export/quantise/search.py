@@ -63,13 +63,13 @@ def search(
     while open_runs and total > _HARMLESS**2:
         run, value = open_runs.pop()
         if value >= _LEAST_SHARE * total and len(run) == 1:
-            found[run[0]] = value / total
+            found[run[0]] = float(value / total)
         elif value >= _LEAST_SHARE * total:
             first = squared_harm(run[: len(run) // 2])
             open_runs += [(run[: len(run) // 2], first), (run[len(run) // 2 :], value - first)]
 
     def share(names: Sequence[str], of: Mapping[str, float]) -> float:
-        return sum(of[name] for name in names) / sum(of.values())
+        return float(sum(of[name] for name in names) / sum(of.values()))
 
     culprits, kept = [], []
     for names in sorted(found, key=lambda names: share(names, cost) / found[names]):

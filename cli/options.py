@@ -1,0 +1,69 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any, Callable
+
+import click
+
+
+def size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*[x×,]\s*(\d+)\s*", text.lower())
+    if not match:
+        raise ValueError(f"{text!r} is not WIDTHxHEIGHT, such as 1280x720")
+    return int(match[1]), int(match[2])
+
+
+def numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in re.findall(r"[^\s,;()\[\]]+", text)]
+    except ValueError:
+        raise ValueError(f"{text!r} is not a list of numbers") from None
+
+
+def words(text: str) -> list[str]:
+    """Separated by commas or semicolons; or, where there are several lines, one a line."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    return [word.strip() for word in (lines if len(lines) > 1 else re.split("[,;]", text)) if word.strip()]
+
+
+def names(text: str) -> list[str]:
+    if not re.search(r"\.(txt|names|csv)$", text, re.IGNORECASE):
+        return words(text)
+    try:
+        return words(Path(text).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ValueError(f"{text}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{text}: not UTF-8 text") from None
+
+
+def choice(*values: str) -> click.Choice:
+    return click.Choice(values, case_sensitive=False)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+target = click.option("--target", help="Which of the bundle's targets.  [default: the first that runs here]")
+_SPEC = (
+    click.option("--color", type=choice("bgr", "rgb"), help="The model's colour order."),
+    click.option("--mean", type=numbers, metavar="A[,B,C]", help="Subtracted from 0-255 pixels, in that order."),
+    click.option("--std", type=numbers, metavar="A[,B,C]", help="Then divides them: 255 for a model that takes 0-1."),
+    click.option("--fit", type=choice("letterbox", "letterbox-top-left", "stretch"), help="How a frame is fitted."),
+    click.option("--fill", type=int, help="The letterbox's grey level."),
+    click.option("--interpolation", type=choice("linear", "cubic", "area", "nearest")),
+    click.option("--size", type=size, metavar="WxH", help="The input size, if the file leaves it open."),
+    click.option("--anchors", type=numbers, metavar="W,H,...", help="YOLOv5's anchors in pixels, finest level first."),
+    click.option("--offset", type=float, help="Where in its cell a NanoDet or PicoDet point sits: 0 or 0.5."),
+    click.option("--iou", type=float, help="The NMS threshold."),
+    click.option("--names", type=names, metavar="A,B|FILE", help="Class names, or a .txt or .names file of them."),
+)
+SPEC_FIELDS = ("color", "mean", "std", "fit", "fill", "interpolation", "size", "anchors", "offset", "iou", "names")
+
+
+def spec(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An option for each field of `edgewright.export.Overrides`."""
+    for option in reversed(_SPEC):
+        function = option(function)
+    return function
