@@ -26,10 +26,11 @@ def cut_decode(graph: Graph, layout: Layout, keep: Sequence[int]) -> Graph:
         keep = [*keep, *sorted(set(range(layout.classes)) - set(keep))]
     for index, level in enumerate(layout.levels):
         classes = [row[label] for row in level.classes for label in keep]
-        for name, channels in ((f"box{index}", level.box), (f"class{index}", classes)):
-            graph.outputs.append(graph.add("Transpose", [_gather(graph, channels)], name, perm=[0, 2, 3, 1]))
+        maps = {"box": _gather(graph, level.box), "class": _gather(graph, classes)}
         if layout.head.kind == "gfl":
-            graph.outputs.append(graph.reduce("ReduceMax", f"class{index}", [3], f"best{index}"))
+            maps["best"] = graph.reduce("ReduceMax", maps["class"], [1])
+        # Engines keep maps with channels last, so these cost nothing.
+        graph.outputs += [graph.add("Transpose", [x], f"{role}{index}", perm=[0, 2, 3, 1]) for role, x in maps.items()]
     return graph.tidy()
 
 

@@ -130,10 +130,10 @@ class Graph:
         self.nodes.append(Node(op, list(inputs), [output or self.fresh(op.lower())], attrs))
         return self.nodes[-1].output
 
-    def reduce(self, op: str, source: str, axes: list[int], output: str | None = None) -> str:
+    def reduce(self, op: str, source: str, axes: list[int]) -> str:
         if self.opset < 18:
-            return self.add(op, [source], output, axes=axes)
-        return self.add(op, [source, self.constant(axes, np.int64)], output)
+            return self.add(op, [source], axes=axes)
+        return self.add(op, [source, self.constant(axes, np.int64)])
 
     def redirect(self, old: str, new: str) -> None:
         """Make every node that reads `old` read `new`."""

@@ -17,13 +17,12 @@ from edgewright.runtime.errors import InputError
 from edgewright.runtime.fit import fitted
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.progress import Progress
-import os
 
 _SEARCH_PICTURES, _SILU_PICTURES, _FIT_PICTURES = 20, 24, 128
 # Fitting holds one cut through the float graph and one through the INT8 graph for each picture.
 _FIT_BYTES = 900 * 2**20
 # SiLU is replaced on maps at least this fine, which hold most of its work and few of its layers.
-_SILU_STRIDE = int(os.environ.get("SS", 16))
+_SILU_STRIDE = 16
 
 
 def quantise(

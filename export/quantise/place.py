@@ -65,7 +65,7 @@ def place_activations(
                 coded = graph.add("Mul", [coded, graph.constant(factor)])
             if shift.any():
                 coded = graph.add("Add", [coded, graph.constant(shift)])
-        if name in sources or readers or not scheme.raw_input:
+        if name in sources or not scheme.follows_copies:
             coded = _pair(graph, coded, coding, scheme)
         for conv in readers:
             _undo_in_weights(graph, conv, factor.ravel(), shift.ravel())
@@ -135,13 +135,11 @@ def _read_raw_input(graph: Graph, convs: list[Node]) -> list[Node]:
     if not all(conv in convs for conv in stem) or mean.min() < 0 or mean.max() > 255:
         return []
     zero = np.round(mean)
-    if mean.any():
-        parameters = [graph.constant(np.full(3, STEP)), graph.constant(zero, np.uint8)]
-    else:
-        parameters = [graph.constant(STEP), graph.constant(0, np.uint8)]
-    transpose.inputs = [graph.add("DequantizeLinear", [graph.input, *parameters], axis=3)]
+    transpose.inputs = [graph.add("DequantizeLinear", [graph.input, graph.constant(STEP), graph.constant(0, np.uint8)])]
+    # OpenVINO takes a Sub here as a zero point for each channel, but not the same values inside the DQ.
+    pixels = graph.add("Sub", [transpose.output, graph.constant(zero.reshape(1, 3, 1, 1) * STEP)])
     for conv in stem:
-        conv.inputs[0] = transpose.output
+        conv.inputs[0] = pixels if zero.any() else transpose.output
         _undo_in_weights(graph, conv, np.full(3, STEP), (mean - zero) * STEP)
     graph.tidy()
     return stem

@@ -15,6 +15,8 @@ class Scheme:
     """An Add for each channel ahead of a Q is free."""
     fused_chains: bool = False
     """A chain of simple functions for each channel fuses into a convolution, and costs less than an exponential."""
+    follows_copies: bool = False
+    """Splits, concatenations and pools stay in eight bits without a Q of their own, which would cost a pass."""
     raw_input: bool = False
     """The first convolution can read the uint8 picture itself, with the mean as a zero point for each channel."""
     quantised_outputs: bool = False
@@ -23,6 +25,6 @@ class Scheme:
     """A residual Add fuses into the convolution only if its other operand is INT8."""
 
 
-OPENVINO = Scheme(saturates=True, shifts=True, fused_chains=True, raw_input=True)
+OPENVINO = Scheme(saturates=True, shifts=True, fused_chains=True, follows_copies=True, raw_input=True)
 ONNXRUNTIME = Scheme(saturates=True, quantised_outputs=True)
 TENSORRT = Scheme(symmetric=True, quantised_skips=True)

@@ -19,7 +19,7 @@ from edgewright.verify.reference import bulk
 # A fixed model of cost, so that runs repeat: moving one float costs about this many multiply-adds.
 _COST_OF_A_VALUE = 12
 # Harm below this is left alone. Above it, a layer must hold this share of its square, and this many times its cost.
-_HARMLESS, _LEAST_SHARE, _LEAST_RATIO = 1.5, 0.06, 5.0
+_HARMLESS, _LEAST_SHARE, _LEAST_RATIO = 1.5, 0.06, 8.0
 _MAX_COST, _MAX_WORK = 0.05, 0.07
 _FIRST_CUT = 10
 
@@ -53,7 +53,8 @@ def search(
 
     shapes, work = graph.shapes(), graph.multiply_adds()
     convs = [node for node in graph.nodes if node.output in layers]
-    cost = {conv.output: work[conv.output] + _COST_OF_A_VALUE * np.prod(shapes[conv.inputs[0]]) for conv in convs}
+    values = {conv.output: np.prod(shapes[conv.inputs[0]]) + np.prod(shapes[conv.output]) for conv in convs}
+    cost = {name: work[name] + _COST_OF_A_VALUE * count for name, count in values.items()}
     readers = [tuple(conv.output for conv in group.readers) for group in ranges.groups(graph, shapes, convs, [])]
     size = -(-len(readers) // _FIRST_CUT)
     runs = [readers[start : start + size] for start in range(0, len(readers), size)]

@@ -15,13 +15,12 @@ from edgewright.export.execute import literal
 from edgewright.export.graph import Graph, Node
 from edgewright.export.quantise.place import Gain
 from edgewright.export.quantise.statistics import Statistics
-import os
 
 # The fit for a broad bell of inputs, in the order of `_chain`'s parameters. Each channel starts from it.
 _START = (1.4694, 1.8744, 0.3915, -1.666, -3.073, 0.8325, 0.7067, 1.752)
 _QUANTILES, _TAIL_POINTS = 48, 16
 # The weight of points spread evenly over a channel's whole range. Rare, large values are where objects are.
-_TAIL_WEIGHT = float(os.environ.get("TAIL", 0.05))
+_TAIL_WEIGHT = 0.05
 _SAMPLES_A_PICTURE = 128
 _STEPS = 25
 
