@@ -20,7 +20,9 @@ def prepare(model: Published, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray
     x, y = ((size - w) // 2, (size - h) // 2) if model.fit == "centre" else (0, 0)
     image = cv2.resize(frame, (w, h), interpolation=cv2.INTER_CUBIC if model.cubic else cv2.INTER_LINEAR)
     if (w, h) != (size, size):
-        image = cv2.copyMakeBorder(image, y, size - h - y, x, size - w - x, cv2.BORDER_CONSTANT, value=(model.fill,) * 3)
+        image = cv2.copyMakeBorder(
+            image, y, size - h - y, x, size - w - x, cv2.BORDER_CONSTANT, value=(model.fill,) * 3
+        )
     even = len(set(model.std)) == 1
     blob = cv2.dnn.blobFromImage(image, 1 / model.std[0] if even else 1.0, mean=model.mean, swapRB=model.rgb)
     if not even:

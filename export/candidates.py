@@ -72,7 +72,9 @@ class Candidates:
         else:
             if model.spec.input.interpolation == "cubic" and self.target.cpu:
                 # Cubic resizing takes a tenth of a fast frame, and moves boxes no more than rounding does.
-                model = replace(model, spec=replace(model.spec, input=replace(model.spec.input, interpolation="linear")))
+                model = replace(
+                    model, spec=replace(model.spec, input=replace(model.spec.input, interpolation="linear"))
+                )
             model, self._culprits = quantise(model, self.target.scheme, self._pictures, seed, progress)
             kept = [name for culprit in self._culprits if culprit.kept_float for name in culprit.layers]
             if kept:

@@ -108,6 +108,8 @@ def _metadata_names(text: str) -> tuple[str, ...]:
     """Ultralytics writes a Python list or dict. It is parsed, never run."""
     try:
         names = ast.literal_eval(text[:1_000_000])
-        return tuple(str(names[key]) for key in (sorted(names, key=int) if isinstance(names, dict) else range(len(names))))
+        return tuple(
+            str(names[key]) for key in (sorted(names, key=int) if isinstance(names, dict) else range(len(names)))
+        )
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return ()

@@ -74,7 +74,9 @@ def convert(
         raise InputError("--min-fps takes a rate above 0, and only targets that can be timed on this machine")
     folder = Path(output).resolve()
     check_replaceable(Path(output))
-    calibration, judged = (None if path is None else replace(open_dataset(path), aspect=frame) for path in (calib, data))
+    calibration, judged = (
+        None if path is None else replace(open_dataset(path), aspect=frame) for path in (calib, data)
+    )
     source = Source(Path(model), overrides or Overrides(), [d for d in (judged, calibration) if d], classes)
     judged = judged and relabel(judged, source.names, source.kept_names)
     calibration = calibration and _unlabelled(calibration)
@@ -89,9 +91,17 @@ def convert(
                 draft.add_arrays(CALIBRATION, {"thumbnails": seen})
             reference, how = source.reference(calibration, progress)
             notes.insert(0, how)
-            sizes = [frame] if frame else [f.shape[1::-1] for f in calibration.frames(MAX_CALIBRATION)] if calibration else []
+            sizes = (
+                [frame]
+                if frame
+                else [f.shape[1::-1] for f in calibration.frames(MAX_CALIBRATION)]
+                if calibration
+                else []
+            )
             offers = [
-                _offer(draft, Candidates(reference, target, calibration, sizes, notes), precision, min_fps, seed, progress)
+                _offer(
+                    draft, Candidates(reference, target, calibration, sizes, notes), precision, min_fps, seed, progress
+                )
                 for target in chosen
             ]
             made = {
@@ -166,7 +176,9 @@ def _ship(judge: Judge, offer: _Offer, min_fps: float | None, report: Report) ->
     if not target.cpu:
         result = judge.simulate(Choice(offer.variants[0], target.engines[0]))
         report.targets.append(result)
-        report.notes.append(f"build it on the device: trtexec --onnx={result.graphs[0]} {_TRTEXEC[result.precision]}".strip())
+        report.notes.append(
+            f"build it on the device: trtexec --onnx={result.graphs[0]} {_TRTEXEC[result.precision]}".strip()
+        )
         return offer.variants
     *rejected, result = judge.decide([Choice(variant, e) for variant in offer.variants for e in variant.engines])
     first = next(iter(rejected), result)
@@ -181,7 +193,9 @@ def _ship(judge: Judge, offer: _Offer, min_fps: float | None, report: Report) ->
     winner = by_identity[result.identity]
     judge.record.add(result)
     if min_fps and (result.fps or 0) < min_fps:
-        nearest = max([result, *rejected], key=lambda r: min(r.fps or 0, min_fps) - 1e-3 * (r.drop or r.disagreement or 0))
+        nearest = max(
+            [result, *rejected], key=lambda r: min(r.fps or 0, min_fps) - 1e-3 * (r.drop or r.disagreement or 0)
+        )
         reason = (
             f"nothing both passes and reaches {min_fps:g} FPS; the nearest is {nearest.precision} at "
             f"{nearest.input}, with {nearest.fps:.0f} FPS and the verdict {nearest.verdict}"

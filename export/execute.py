@@ -21,6 +21,6 @@ def literal(graph: Graph) -> Callable[[Tensors], Tensors]:
     options.log_severity_level = 4
     # NumPy works between runs and needs the cores; an arena would keep each session's peak memory.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.enable_cpu_mem_arena = False
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     session = ort.InferenceSession(graph.to_bytes(), options, providers=["CPUExecutionProvider"])
     return lambda inputs: dict(zip(graph.outputs, session.run(graph.outputs, inputs)))

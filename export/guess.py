@@ -66,7 +66,12 @@ class _Trial:
 
 
 def guess_input(
-    graph: Graph, spec: Spec, convention: Convention, overrides: Overrides, frames: Sequence[np.ndarray], progress: Progress
+    graph: Graph,
+    spec: Spec,
+    convention: Convention,
+    overrides: Overrides,
+    frames: Sequence[np.ndarray],
+    progress: Progress,
 ) -> Input:
     """Start from the convention, and change a field that the user left open only on clear evidence."""
     trials: dict[Input, _Trial] = {}

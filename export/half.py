@@ -18,7 +18,9 @@ def to_half(source: Graph, inputs: Iterable[np.ndarray]) -> tuple[Graph, list[st
     """The FP16 graph, with FP32 outputs; and the nodes that were kept in FP32."""
     peaks = _peaks(source, inputs)
     graph = source.copy()
-    peaks |= {name: np.abs(value).max(initial=0) for name, value in graph.constants.items() if value.dtype == np.float32}
+    peaks |= {
+        name: np.abs(value).max(initial=0) for name, value in graph.constants.items() if value.dtype == np.float32
+    }
     in_half: set[str] = set()
     twins: dict[str, str] = {}
     kept = []

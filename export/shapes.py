@@ -66,7 +66,9 @@ def smaller(model: Model) -> list[Model]:
     """The model at lower resolutions, down to half, largest first."""
     given, cell = model.spec.input, max(model.spec.head.strides)
     shares = (0.9, 0.8, 0.7, 0.6, 0.5) if resizable(model) else ()
-    sizes = [tuple(max(1, round(side * share / cell)) * cell for side in (given.width, given.height)) for share in shares]
+    sizes = [
+        tuple(max(1, round(side * share / cell)) * cell for side in (given.width, given.height)) for share in shares
+    ]
     return [
         replace(model, spec=replace(model.spec, input=replace(given, width=width, height=height)), shapes=())
         for width, height in dict.fromkeys(sizes)

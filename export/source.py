@@ -56,7 +56,9 @@ class Source:
         for name in classes or [""]:
             if plain(name) not in index:
                 near = difflib.get_close_matches(name, self.names, 1)
-                raise InputError(f"{self.path}: has no class {name!r}" + (f"; did you mean {near[0]!r}?" if near else ""))
+                raise InputError(
+                    f"{self.path}: has no class {name!r}" + (f"; did you mean {near[0]!r}?" if near else "")
+                )
         return list(dict.fromkeys(index[plain(name)] for name in classes))
 
     def reference(self, pictures: Dataset | None, progress: Progress) -> tuple[Model, str]:
@@ -66,7 +68,9 @@ class Source:
             whole = cut_decode(self._graph, self._layout, range(self._layout.classes))
             frames = [guess.shrunk(frame, given) for frame in pictures.frames(guess.PICTURES)]
             try:
-                given = guess.guess_input(whole, self._spec, CONVENTIONS[self.family], self._overrides, frames, progress)
+                given = guess.guess_input(
+                    whole, self._spec, CONVENTIONS[self.family], self._overrides, frames, progress
+                )
             except InputError as error:
                 raise InputError(f"{self.path}: {error}") from None
             how = f"{self.family}'s convention" if given == self._spec.input else "clearly better than the convention"

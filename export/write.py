@@ -13,7 +13,16 @@ from typing import Mapping, Sequence
 import numpy as np
 
 from edgewright.export.model import Model
-from edgewright.runtime.bundle import ENGINE_CACHE, MANIFEST, VERDICTS, Bundle, GraphFile, Manifest, Variant, read_manifest
+from edgewright.runtime.bundle import (
+    ENGINE_CACHE,
+    MANIFEST,
+    VERDICTS,
+    Bundle,
+    GraphFile,
+    Manifest,
+    Variant,
+    read_manifest,
+)
 from edgewright.runtime.errors import BundleError, InputError
 
 
@@ -31,7 +40,9 @@ def check_replaceable(folder: Path) -> None:
                 path.parts[0] == ENGINE_CACHE and len(path.parts) == 4
             )
             if not made and path.as_posix() not in ours:
-                raise InputError(f"{folder}: holds {path}, which edgewright did not make; move it, or choose another -o")
+                raise InputError(
+                    f"{folder}: holds {path}, which edgewright did not make; move it, or choose another -o"
+                )
 
 
 class Draft:
@@ -44,7 +55,9 @@ class Draft:
         np.savez_compressed(stream, **arrays)  # type: ignore[arg-type]
         return self._add(path, stream.getvalue())
 
-    def add_model(self, model: Model, target: str, precision: str, engines: Sequence[str], work: dict[str, int]) -> Variant:
+    def add_model(
+        self, model: Model, target: str, precision: str, engines: Sequence[str], work: dict[str, int]
+    ) -> Variant:
         given = model.spec.input
         stem = f"{target}/{precision}-{given.width}x{given.height}"
         graphs = []

@@ -82,7 +82,9 @@ class Pipeline:
             return self._idle[index].pop()
         except IndexError:
             session = self.engine(index).session()
-            return _Slot(Canvas(self.spec, session.input), session.run, Decoder(self.spec, session.outputs, self._sparse))
+            return _Slot(
+                Canvas(self.spec, session.input), session.run, Decoder(self.spec, session.outputs, self._sparse)
+            )
 
 
 def overlapped(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:

@@ -101,17 +101,25 @@ class Record:
         extras = [f"[{name}]" for name in engines.ENGINES if any(choice.engine == name for choice in wanted)]
         if not extras:
             raise BundleError(f"{bundle.folder}: edgewright cannot run {wanted[0].engine} engines; convert for cpu too")
-        raise MissingExtraError(f"{bundle.folder}: no engine here; install edgewright with the {' or '.join(extras)} extra")
+        raise MissingExtraError(
+            f"{bundle.folder}: no engine here; install edgewright with the {' or '.join(extras)} extra"
+        )
 
     def allowed(self, target: str | None) -> list[Choice]:
         """The runnable choices whose graphs have not failed here, with this device's own choice first."""
         failed = {result.identity for result in self.results if result.verdict == "fail"}
         choices = [choice for choice in self.runnable(target) if self._bundle.identity(choice.variant) not in failed]
         if not choices:
-            raise BundleError(f"{self._bundle.folder}: its graphs failed on this device, so none is run; see {self._path}")
+            raise BundleError(
+                f"{self._bundle.folder}: its graphs failed on this device, so none is run; see {self._path}"
+            )
         for result in self.results:
             for index, (variant, engine, _) in enumerate(choices):
-                if (variant.target, self._bundle.identity(variant), engine) == (result.name, result.identity, result.engine):
+                if (variant.target, self._bundle.identity(variant), engine) == (
+                    result.name,
+                    result.identity,
+                    result.engine,
+                ):
                     choices.insert(0, choices.pop(index)._replace(threads=result.threads))
                     break
         return choices

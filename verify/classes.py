@@ -50,5 +50,7 @@ def relabel(dataset: Dataset, model_names: Sequence[str], kept: Sequence[str]) -
 
     items = [item._replace(truth=convert(item.truth)) for item in dataset.items if item.truth is not None]
     if all(item.truth is None or item.truth.crowd.all() for item in items):
-        raise InputError(f"{dataset.path}: has no labelled objects; give the folder of pictures to judge without labels")
+        raise InputError(
+            f"{dataset.path}: has no labelled objects; give the folder of pictures to judge without labels"
+        )
     return replace(dataset, items=items, names=tuple(kept), category_ids=())

@@ -73,7 +73,9 @@ class Dataset:
 def _checked(item: Item, frame: np.ndarray) -> np.ndarray:
     height, width = frame.shape[:2]
     if item.size and item.size != (width, height):
-        cause = "its EXIF tag turns it, and the labels ignore that" if item.size == (height, width) else "was it resized?"
+        cause = (
+            "its EXIF tag turns it, and the labels ignore that" if item.size == (height, width) else "was it resized?"
+        )
         raise InputError(f"{item.path}: is {width}x{height} but labelled as {item.size[0]}x{item.size[1]}; {cause}")
     return frame
 

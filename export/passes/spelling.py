@@ -31,9 +31,7 @@ def activations(graph: Graph) -> dict[str, str]:
 def fuse_hard_swish(graph: Graph) -> None:
     """Any spelling of x * clip(x + 3, 0, 6) / 6 becomes one HardSwish."""
     producers = graph.producers()
-    roots = {
-        name: root for name, root in activations(graph).items() if producers[name].op in ("Mul", "Div")
-    }
+    roots = {name: root for name, root in activations(graph).items() if producers[name].op in ("Mul", "Div")}
     if not roots:
         return
     x = np.linspace(-12, 12, 97, dtype=np.float32)

@@ -77,7 +77,9 @@ def place_activations(
     return graph.tidy(), gains
 
 
-def place_weights(graph: Graph, conv: Node, codes: np.ndarray, scale: np.ndarray, bias: np.ndarray, scheme: Scheme) -> None:
+def place_weights(
+    graph: Graph, conv: Node, codes: np.ndarray, scale: np.ndarray, bias: np.ndarray, scheme: Scheme
+) -> None:
     def dequantised(values: np.ndarray, step: np.ndarray, dtype: type) -> str:
         inputs = [graph.constant(values, dtype), graph.constant(step), graph.constant(np.zeros(len(step)), dtype)]
         return graph.add("DequantizeLinear", inputs, axis=0)

@@ -118,6 +118,10 @@ def _least_squares(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         new_values, new_derivatives = _chain(trial, x)
         # A last factor that is not positive could not be folded into the Q.
         better = ((new_values - wanted) ** 2 @ weights < (values - wanted) ** 2 @ weights) & (trial[:, 6] > 0.01)
-        parameters[better], values[better], derivatives[better] = trial[better], new_values[better], new_derivatives[better]
+        parameters[better], values[better], derivatives[better] = (
+            trial[better],
+            new_values[better],
+            new_derivatives[better],
+        )
         damping = np.clip(np.where(better[:, None, None], damping / 4, damping * 5), 1e-7, 1e5)
     return parameters

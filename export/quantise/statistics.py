@@ -35,7 +35,11 @@ def gather(graph: Graph, tensors: Iterable[str], inputs: Iterable[np.ndarray]) -
         for name, value in zip(names, run({graph.input: pixels}).values()):
             new = value[..., 0, 0].astype(np.float64)
             old = totals.get(name)
-            totals[name] = new if old is None else np.array([np.minimum(old[0], new[0]), np.maximum(old[1], new[1]), *(old + new)[2:]])
+            totals[name] = (
+                new
+                if old is None
+                else np.array([np.minimum(old[0], new[0]), np.maximum(old[1], new[1]), *(old + new)[2:]])
+            )
     return {
         name: Statistics(low, high, np.maximum(squares / count - (sums / count) ** 2, 1e-12))
         for name, (low, high, sums, squares) in totals.items()

@@ -1,0 +1,65 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from edgewright.export import convert
+
+
+@pytest.fixture(scope="session")
+def shared():
+    path = Path(os.environ.get("EDGEWRIGHT_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
+    if not (path / "models").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no test data at {path}; set EDGEWRIGHT_TEST_DATA")
+    return path
+
+
+@pytest.fixture(scope="session")
+def coco_part(shared, tmp_path_factory):
+    """Makes a labelled folder of the first pictures of a shared COCO set."""
+
+    def make(split, count):
+        source, folder = shared / "data/coco" / split, tmp_path_factory.mktemp(split)
+        data = json.loads((source / "instances.json").read_text())
+        data["images"] = data["images"][:count]
+        kept = {image["id"] for image in data["images"]}
+        data["annotations"] = [box for box in data["annotations"] if box["image_id"] in kept]
+        (folder / "images").mkdir()
+        for image in data["images"]:
+            shutil.copyfile(source / "images" / image["file_name"], folder / "images" / image["file_name"])
+        (folder / "instances.json").write_text(json.dumps(data))
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def calib(coco_part):
+    return coco_part("calib", 64)
+
+
+@pytest.fixture(scope="session")
+def val(coco_part):
+    return coco_part("val", 40)
+
+
+@pytest.fixture(scope="session")
+def converted(shared, calib, tmp_path_factory):
+    """The report on a real detector in INT8, judged on the whole validation set."""
+    folder = tmp_path_factory.mktemp("bundle") / "nanodet"
+    model = shared / "models/nanodet_m_320.onnx"
+    return convert(model, folder, calib=calib, data=shared / "data/coco/val", precision="int8")
+
+
+@pytest.fixture
+def bundle(converted, tmp_path):
+    """A copy that a test may change."""
+    return Path(shutil.copytree(converted.bundle, tmp_path / "copy é"))
+
+
+@pytest.fixture(scope="session")
+def picture(shared):
+    """A bear that fills the frame."""
+    return shared / "data/coco/val/images/000000000285.jpg"

@@ -1,0 +1,118 @@
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+
+from edgewright.export import candidates, convert
+from edgewright.runtime import BundleError, Detector, InputError, engines
+from edgewright.verify import verify
+from edgewright.verify.metrics import iou
+
+
+@pytest.fixture
+def model(shared):
+    return shared / "models/nanodet_m_320.onnx"
+
+
+def test_int8_keeps_its_accuracy_on_64_pictures(converted):
+    (result,) = converted.targets
+    assert (result.verdict, result.engine, result.precision, result.pictures) == ("pass", "openvino", "int8", 824)
+    assert result.reference_map == pytest.approx(19.02, abs=0.05)
+    assert result.drop < 0.7
+    assert result.int8_share >= 0.9
+
+
+def test_without_pictures_an_unverified_float_bundle_runs_on_either_engine(model, picture, tmp_path, monkeypatch):
+    (result,) = convert(model, tmp_path / "out").targets
+    assert (result.precision, result.verdict) == ("fp32", "unverified")
+    boxes = []
+    for engine in engines.ENGINES:
+        monkeypatch.setattr(engines, "installed", engine.__eq__)
+        detector = Detector(tmp_path / "out")
+        assert detector.result.engine == engine
+        boxes.append(detector(picture).xyxy)
+    np.testing.assert_allclose(*boxes, atol=0.05)
+
+
+@pytest.fixture
+def broken_int8(monkeypatch):
+    """A quantiser that spoils the first layer, and is quick about it."""
+
+    def spoil(model, *_):
+        graph = model.graph.copy()
+        conv = next(filter(graph.is_conv, graph.nodes))
+        graph.set_weights(conv, graph.weights(conv)[0] * 0.05, graph.weights(conv)[1])
+        return candidates.replace(model, graph=graph), []
+
+    monkeypatch.setattr(candidates, "quantise", spoil)
+    # The order of the race is noise between two float graphs.
+    monkeypatch.setattr("edgewright.verify.judging.Judge.ranked", lambda _, choices: choices)
+
+
+def test_auto_ships_float_when_int8_fails_and_says_why(broken_int8, model, calib, val, tmp_path):
+    report = convert(model, tmp_path / "out", calib=calib, data=val, max_drop=3)
+    assert [(r.precision, r.verdict) for r in (*report.rejected, *report.targets)] == [
+        ("int8", "fail"),
+        ("fp32", "pass"),
+    ]
+    assert "calibrate on more pictures" in report.rejected[0].reasons[-1]
+    assert any("float is shipped" in note for note in report.notes)
+    assert not list((tmp_path / "out").glob("cpu/int8*"))
+    assert Detector(tmp_path / "out").result.precision == "fp32"
+
+
+def test_an_int8_bundle_that_failed_is_never_run(broken_int8, model, calib, val, tmp_path):
+    assert convert(model, tmp_path / "out", calib=calib, data=val, precision="int8").targets[0].verdict == "fail"
+    assert verify(tmp_path / "out").targets[0].verdict == "fail"
+    with pytest.raises(BundleError, match="failed on this device"):
+        Detector(tmp_path / "out")
+
+
+def test_a_camera_bundle_of_two_classes_is_right_on_other_frames(model, val, picture, tmp_path):
+    options = {"frame": (1280, 720), "classes": ["Bear", "person"], "precision": "fp32"}
+    (result,) = convert(model, tmp_path / "out", data=val, max_drop=5, **options).targets
+    assert result.verdict == "pass"
+    assert any("320x192" in graph.name for graph in (tmp_path / "out/cpu").iterdir()) or len(result.graphs) == 1
+    detector = Detector(tmp_path / "out")
+    found = detector(picture)
+    assert (detector.names, found.labels[0]) == (["bear", "person"], 0)
+    assert iou(found.xyxy[:1], np.array([[1.4, 68.8, 586.0, 632.4]])) > 0.85
+
+
+def test_fp16_and_a_target_that_is_not_here(model, calib, val, tmp_path):
+    report = convert(
+        model, tmp_path / "out", calib=calib, data=val, precision="fp16", targets=["tensorrt", "cpu"], max_drop=3
+    )
+    assert [(r.name, r.verdict, r.fps is None) for r in report.targets] == [
+        ("tensorrt", "unverified", True),
+        ("cpu", "pass", False),
+    ]
+    assert abs(report.targets[0].drop) < 0.5
+    assert Detector(tmp_path / "out").result.name == "cpu"
+
+
+def test_an_unreachable_rate_fails_and_shows_the_trade(model, val, tmp_path):
+    report = convert(model, tmp_path / "out", data=val, precision="fp32", min_fps=1e6, max_drop=3)
+    assert report.targets[0].verdict == "fail"
+    assert "the nearest is" in report.targets[0].reasons[-1]
+    assert [r.input for r in report.rejected][-2:] == ["192x192", "160x160"]
+    assert report.rejected[-1].map < report.targets[0].map
+
+
+def test_a_rate_within_reach_takes_the_largest_size_that_meets_it(model, val, tmp_path, monkeypatch):
+    monkeypatch.setattr("edgewright.verify.judging.Judge.fps", lambda _, choice: 25_600 / choice.variant.input.width)
+    (result,) = convert(model, tmp_path / "out", data=val, precision="fp32", min_fps=85, max_drop=20).targets
+    assert (result.input, result.verdict) == ("288x288", "pass")
+    assert Detector(tmp_path / "out").result.input == "288x288"
+
+
+def test_verify_leaves_out_what_calibration_saw(bundle, calib, val, tmp_path):
+    mixed = shutil.copytree(val / "images", tmp_path / "mixed")
+    for index, path in enumerate(sorted((calib / "images").iterdir())[:7]):
+        cv2.imwrite(str(mixed / f"renamed{index}.png"), cv2.imread(str(path)))
+    report = verify(bundle, mixed)
+    assert (report.targets[0].pictures, report.targets[0].map) == (40, None)
+    assert "7 pictures are left out" in report.notes[0]
+    with pytest.raises(InputError, match="calibration saw all"):
+        verify(bundle, calib)

@@ -1,0 +1,136 @@
+import numpy as np
+import onnx
+import pytest
+import toys
+from toys import Toy
+
+from edgewright.export import Overrides, evaluate_model
+from edgewright.export.execute import literal
+from edgewright.export.read import read_onnx
+from edgewright.export.source import Source
+from edgewright.export.sparse import with_sparse_head
+from edgewright.runtime import InputError
+from edgewright.verify.progress import silent
+from edgewright.verify.sources import open_dataset
+
+RAW = {"color": "bgr", "mean": [0], "std": [1], "fit": "stretch"}
+FRAME = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
+
+
+def reference(graph, tmp_path, classes=None, **options):
+    source = Source(toys.save(graph, tmp_path / "toy.onnx"), Overrides(**RAW, **options), [], classes)
+    return source.family, source.reference(None, silent)[0]
+
+
+@pytest.mark.parametrize("classes", [1, 4, 7])
+@pytest.mark.parametrize(
+    ("build", "options", "family"),
+    [
+        (toys.yolox, {}, "yolox"),
+        (toys.yolox, {"decoded": True}, "yolox"),
+        (toys.yolov5, {}, "yolov5"),
+        (toys.gfl, {}, "nanodet"),
+        (toys.gfl, {"joined": True}, "nanodet-plus"),
+        (toys.fastestdet, {}, "fastestdet"),
+    ],
+)
+def test_heads_are_known_at_any_size_and_class_count(build, options, family, classes, tmp_path):
+    found, model = reference(build(Toy(32 * classes, 96), classes, **options), tmp_path)
+    assert (found, len(model.spec.names)) == (family, classes)
+    assert model.spec.head.strides == ((16,) if family == "fastestdet" else (8, 16))
+    assert np.allclose(model.spec.head.anchors, toys.ANCHORS if family == "yolov5" else ())
+
+
+@pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
+@pytest.mark.parametrize("build", [toys.yolox, toys.yolov5])
+@pytest.mark.parametrize("kept", [None, [17, 3]])
+def test_our_decode_equals_the_files_own(build, engine, kept, tmp_path):
+    graph = build(Toy(), 60, decoded=True)
+    (table,) = literal(graph)({"input": FRAME.transpose(2, 0, 1)[None].astype("f")}).values()
+    scores = table[0, :, 4:5] * table[0, :, 5:][:, kept or slice(None)]
+    order = np.argsort(-scores.max(1))
+    centre, size = table[0, order, :2], table[0, order, 2:4]
+    expected = np.clip(np.hstack([centre - size / 2, centre + size / 2]), 0, [96, 64] * 2)
+    _, dense = reference(graph, tmp_path, kept and [f"class{label}" for label in kept])
+    assert with_sparse_head(dense).sparse or kept
+    for model in (dense, with_sparse_head(dense)):
+        found = model.pipeline(engine)(FRAME, 0.0, 1.0)
+        np.testing.assert_allclose(found.scores, scores.max(1)[order], atol=1e-5)
+        nearest = np.abs(found.xyxy[:, None] - expected).max(2).argmin(1)
+        np.testing.assert_allclose(found.xyxy, expected[nearest], atol=1e-2)
+        assert np.array_equal(found.labels[:20], scores.argmax(1)[order][:20])
+
+
+def test_yolov5_without_its_decode_needs_anchors(tmp_path):
+    with pytest.raises(InputError, match="--anchors"):
+        reference(toys.yolov5(Toy(), 3, decoded=False), tmp_path)
+    _, bare = reference(toys.yolov5(Toy(), 3, decoded=False), tmp_path, anchors=np.ravel(toys.ANCHORS).tolist())
+    _, whole = reference(toys.yolov5(Toy(), 3), tmp_path)
+    np.testing.assert_allclose(*(model.pipeline("onnxruntime")(FRAME, 0.2).xyxy for model in (bare, whole)), atol=0.01)
+
+
+def test_an_unknown_box_formula_is_refused(tmp_path):
+    graph = toys.yolov5(Toy(), 3)
+    graph.constants = {name: value * 1.5 if value.shape == () else value for name, value in graph.constants.items()}
+    with pytest.raises(InputError, match="not a detector with a head"):
+        reference(graph, tmp_path)
+
+
+def test_names_in_metadata_are_read_and_never_run(tmp_path):
+    model = toys.yolox(Toy(), 2).to_onnx()
+    for text, names in [("{1: 'b', 0: 'a'}", ("a", "b")), ("[exit(), 'b']", ("class0", "class1"))]:
+        onnx.helper.set_model_props(model, {"names": text})
+        onnx.save(model, tmp_path / "named.onnx")
+        assert Source(tmp_path / "named.onnx", Overrides(), []).names == names
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [
+        ("yolox_nano", 24.89),
+        ("nanodet_m_320", 19.02),
+        ("picodet_s_320", 26.0),
+        ("fastestdet", 13.36),
+        ("yolov5n_fp16", 26.22),
+    ],
+)
+def test_float_map_with_no_option_given(shared, name, published):
+    """The figures are pycocotools' on each file, prepared and decoded as its publisher does."""
+    assert evaluate_model(shared / f"models/{name}.onnx", shared / "data/coco/val").map == pytest.approx(
+        published, abs=0.05
+    )
+
+
+def rewired(shared, name, tmp_path, change):
+    """The model with its first weights changed, as if it had been trained on other input."""
+    graph, _ = read_onnx(shared / f"models/{name}.onnx")
+    conv = next(filter(graph.is_conv, graph.nodes))
+    weight, bias = graph.weights(conv)
+    graph.set_weights(conv, change(weight), bias)
+    return toys.save(graph, tmp_path / "rewired.onnx")
+
+
+def swap(weight):
+    return weight.reshape(len(weight), -1, 3, *weight.shape[2:])[:, :, ::-1].reshape(weight.shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "color", "std"),
+    [
+        ("yolox_nano", lambda weight: weight * 255, "bgr", 255),
+        ("yolox_nano", swap, "rgb", 1),
+        ("fastestdet", lambda weight: swap(weight) / 255, "rgb", 1),
+        ("picodet_s_320", swap, "bgr", 57.375),
+        ("yolov5n_fp16", swap, "bgr", 255),
+    ],
+)
+def test_an_unconventional_input_is_worked_out(shared, calib, tmp_path, name, change, color, std):
+    source = Source(rewired(shared, name, tmp_path, change), Overrides(), [])
+    given = source.reference(open_dataset(calib), silent)[0].spec.input
+    assert (given.color, given.std[0]) == (color, std)
+
+
+def test_when_nothing_works_the_options_are_named(shared, val, tmp_path):
+    source = Source(rewired(shared, "nanodet_m_320", tmp_path, lambda weight: weight * 1e5), Overrides(), [])
+    with pytest.raises(InputError, match="--color, --mean, --std and --fit"):
+        source.reference(open_dataset(val), silent)

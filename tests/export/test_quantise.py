@@ -1,0 +1,130 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+import toys
+from toys import Toy
+
+from edgewright.export import Overrides
+from edgewright.export.candidates import Candidates
+from edgewright.export.execute import literal
+from edgewright.export.pictures import share_out
+from edgewright.export.quantise import quantise, rounding, scheme
+from edgewright.export.source import Source
+from edgewright.export.targets import TARGETS
+from edgewright.runtime import InputError
+from edgewright.runtime.fit import fitted
+from edgewright.verify.progress import silent
+from edgewright.verify.sources import open_dataset
+
+
+def noise_pictures(folder, seeds):
+    folder.mkdir()
+    for seed in seeds:
+        coarse = np.random.default_rng(seed).integers(0, 256, (8, 12, 3), np.uint8)
+        cv2.imwrite(str(folder / f"{seed:03}.png"), cv2.resize(coarse, (96, 64)))
+    return open_dataset(folder)
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    return noise_pictures(tmp_path_factory.mktemp("noise") / "pictures", range(48))
+
+
+def toy_model(tmp_path, target, uneven=False):
+    graph = toys.gfl(Toy(), 3)
+    if uneven:
+        # What wrecks a plain quantiser: a depthwise layer whose channels differ a hundredfold.
+        depthwise = next(filter(graph.is_depthwise, graph.nodes))
+        spread = np.geomspace(0.1, 10, 8).reshape(1, 8, 1, 1)
+        depthwise.inputs[0] = graph.add("Mul", [depthwise.inputs[0], graph.constant(spread)])
+        weight, bias = graph.weights(depthwise)
+        graph.set_weights(depthwise, weight / spread.reshape(8, 1, 1, 1), bias)
+    path = toys.save(graph.tidy(), tmp_path / "toy.onnx")
+    reference, _ = Source(path, Overrides("rgb", [104.3, 117, 123.6], [0.9, 1, 1.1]), []).reference(None, silent)
+    return Candidates(reference, TARGETS[target], None, [], []).whole
+
+
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize("target", ["openvino", "onnxruntime", "tensorrt"])
+def test_int8_follows_float_in_each_scheme(pictures, tmp_path, target, uneven):
+    model = toy_model(tmp_path, target, uneven)
+    int8, _ = quantise(model, TARGETS[target].scheme, pictures, 0, silent)
+    onnx.checker.check_model(int8.graph.to_onnx(), full_check=True)
+    pixels = fitted(model.spec, model.windows, next(noise_pictures(tmp_path / "unseen", [99]).frames()))
+    expected, results = literal(model.graph)({"image": pixels}), [literal(int8.graph)({"image": pixels})]
+    if TARGETS[target].cpu:
+        engine = int8.pipeline(target).engine(0)
+        session = engine.session()
+        session.input[:] = pixels
+        session.run()
+        results.append(session.outputs)
+        work = model.graph.multiply_adds()
+        assert sum(work.get(name, 0) for name in engine.int8_layers()) >= 0.9 * sum(work.values())
+    for result in results:
+        for name, value in expected.items():
+            assert np.std(result[name] - value) < 0.04 * np.std(value)
+
+
+def test_tensorrts_scheme_is_symmetric_with_one_scale_and_a_float_bias(pictures, tmp_path):
+    graph = quantise(toy_model(tmp_path, "tensorrt"), scheme.TENSORRT, pictures, 0, silent)[0].graph
+    producers = graph.producers()
+    for conv in (node for node in graph.nodes if node.op == "Conv"):
+        (_, scale, zero), (_, _, weight_zero) = (
+            map(graph.constants.get, producers[name].inputs) for name in conv.inputs[:2]
+        )
+        assert (scale.shape, zero.dtype, zero, weight_zero.any()) == ((), np.int8, 0, False)
+        assert graph.constants[conv.inputs[2]].dtype == np.float32
+
+
+def test_the_same_seed_gives_the_same_graph(pictures, tmp_path):
+    model = toy_model(tmp_path, "cpu")
+    first, again, other = (
+        quantise(model, scheme.OPENVINO, pictures, seed, silent)[0].graph.to_bytes() for seed in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 1, 1), (8, 6, 3, 3), (8, 3, 3, 3)])
+def test_no_input_can_saturate_a_cpu_without_vnni(shape):
+    random = np.random.default_rng(0)
+    weight = random.normal(size=shape).astype("f")
+    patches = (random.normal(size=(1, weight[0].size, 2000)) + random.normal(size=2000)).astype("f")
+    targets = weight.reshape(1, shape[0], -1) @ patches
+    rounded = rounding.fitted(weight, patches.copy(), targets.copy(), saturates=True)
+    # As the kernels read them: channels last, two at a time, wherever an odd count makes a pair start.
+    flat = rounded.codes.transpose(0, 2, 3, 1).reshape(shape[0], -1)
+    for side in (np.maximum(flat, 0), np.maximum(-flat, 0)):
+        assert (side[:, :-1] + side[:, 1:])[:, :: 1 if shape[1] % 2 else 2].max() * 255 <= 32767
+    output = (rounded.codes.reshape(shape[0], -1) * rounded.scale[:, None]) @ patches + rounded.bias[:, None]
+    assert np.std(output - targets) < 0.02 * np.std(targets)
+
+
+def names(dataset):
+    return {item.path.stem for item in dataset.items}
+
+
+def test_calibration_and_verdict_never_share_a_picture(tmp_path):
+    first, second = noise_pictures(tmp_path / "a", range(100)), noise_pictures(tmp_path / "b", range(90, 130))
+    for given, sizes in [
+        ((first, second), (90, 40)),
+        ((first, None), (33, 67)),
+        ((None, first), (33, 67)),
+        ((first, replace(first)), (33, 67)),
+    ]:
+        calib, judged, _ = share_out(*given, np.random.default_rng(0), [], silent)
+        assert not names(calib) & names(judged)
+        assert (len(calib), len(judged)) == sizes
+
+
+def test_duplicates_are_dropped_and_too_few_pictures_are_noted(tmp_path):
+    few, notes = noise_pictures(tmp_path / "a", range(5)), []
+    calib, _, _ = share_out(
+        replace(few, items=few.items * 30), noise_pictures(tmp_path / "b", [9]), np.random.default_rng(0), notes, silent
+    )
+    assert len(calib) == 5
+    assert "only 5 different" in notes[0]
+    with pytest.raises(InputError, match="too few"):
+        share_out(few.subset([0]), None, np.random.default_rng(0), [], silent)

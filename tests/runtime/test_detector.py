@@ -1,0 +1,127 @@
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+
+from edgewright.runtime import BundleError, Detector, InputError
+from edgewright.runtime.files import new_folder
+from edgewright.runtime.media import PICTURES, list_media, read_picture
+from edgewright.verify.metrics import iou
+
+BEAR = np.array([[1.4, 68.8, 586.0, 632.4]])
+
+
+def test_finds_the_labelled_bear(bundle, picture):
+    detector = Detector(bundle)
+    found = detector(cv2.imread(str(picture)))
+    assert detector.verdict == "pass"
+    assert detector.names[found.labels[0]] == "bear"
+    assert iou(found.xyxy[:1], BEAR) > 0.85
+    assert found.xyxy.dtype == np.float32
+    assert np.array_equal(detector(picture).xyxy, found.xyxy)
+
+
+def test_runs_without_torch_onnx_or_a_network(bundle, picture):
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "onnx", "onnxsim", "onnxruntime"]))
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and print(event))
+from edgewright.runtime import Detector
+import edgewright.verify
+detector = Detector(sys.argv[1])
+print(detector.names[detector(sys.argv[2]).labels[0]])
+"""
+    env = {key: value for key, value in os.environ.items() if "TELEMETRY" not in key and key != "CI"}
+    done = subprocess.run([sys.executable, "-c", script, bundle, picture], capture_output=True, text=True, env=env)
+    assert (done.stdout, done.stderr) == ("bear\n", "")
+
+
+def test_threads_and_map_give_each_frame_its_own_boxes(bundle, val):
+    detector = Detector(bundle)
+    frames = [read_picture(path) for path in list_media(val, PICTURES)]
+    expected = [detector(frame) for frame in frames]
+    with ThreadPoolExecutor(4) as pool:
+        for results in (pool.map(detector, frames), detector.map(iter(frames))):
+            for found, alone in zip(results, expected, strict=True):
+                np.testing.assert_allclose(found.xyxy, alone.xyxy, atol=0.01)
+
+
+def test_other_kinds_of_array(bundle, picture):
+    detector, frame = Detector(bundle), read_picture(picture)
+    assert np.array_equal(detector(cv2.cvtColor(frame, cv2.COLOR_BGR2BGRA)).xyxy, detector(frame).xyxy)
+    assert np.array_equal(detector(frame[:, ::-1]).xyxy, detector(frame[:, ::-1].copy()).xyxy)
+    assert len(detector(frame[..., 0])) and not len(detector(frame[:1, :1]))
+    for bad in (None, frame.astype(np.float32), frame[:0], frame[None], frame.transpose(2, 0, 1)):
+        with pytest.raises(InputError, match="a frame is"):
+            detector(bad)
+
+
+def test_every_kind_of_photo_is_read_upright_as_bgr(shared):
+    frames = {path.name: read_picture(path) for path in list_media(shared / "data/photos", PICTURES)}
+    assert {(frame.dtype.name, frame.shape[2]) for frame in frames.values()} == {("uint8", 3)}
+    for turn in range(2, 9):
+        assert cv2.absdiff(frames[f"Landscape_{turn}.jpg"], frames["Landscape_1.jpg"]).mean() < 5
+
+
+def test_a_jpeg_cut_short_is_refused(picture, tmp_path):
+    (tmp_path / "cut.jpg").write_bytes(picture.read_bytes()[:20_000])
+    with pytest.raises(InputError, match=r"cut\.jpg"):
+        read_picture(tmp_path / "cut.jpg")
+
+
+def test_an_altered_graph_is_refused(bundle):
+    graph = next((bundle / "cpu").glob("*.onnx"))
+    data = bytearray(graph.read_bytes())
+    data[len(data) // 2] ^= 1
+    graph.write_bytes(data)
+    with pytest.raises(BundleError, match="altered"):
+        Detector(bundle)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda data: data.update(format=2), "newer"),
+        (lambda data: data.pop("spec"), "damaged"),
+        (lambda data: data["files"].update({"../outside": "0"}), "not a file of this bundle"),
+    ],
+)
+def test_a_bad_manifest_is_refused(bundle, edit, message):
+    data = json.loads((bundle / "bundle.json").read_text())
+    edit(data)
+    (bundle / "bundle.json").write_text(json.dumps(data))
+    with pytest.raises(BundleError, match=message):
+        Detector(bundle)
+
+
+def test_a_verdict_belongs_to_one_device_and_one_engine_version(bundle):
+    (record,) = (bundle / "verdicts").iterdir()
+    text = record.read_text()
+    record.write_text(text.replace('"engine_version": "', '"engine_version": "0.'))
+    assert Detector(bundle).verdict == "unverified"
+    record.write_text(text.replace('"verdict": "pass"', '"verdict": "fail"'))
+    with pytest.raises(BundleError, match="failed on this device"):
+        Detector(bundle)
+    record.rename(record.with_name("another-device.json"))
+    assert Detector(bundle).verdict == "unverified"
+
+
+def test_a_damaged_engine_cache_is_rebuilt(bundle, picture):
+    expected = Detector(bundle)(picture)
+    for blob in bundle.glob("engines/**/*.blob"):
+        blob.write_bytes(blob.read_bytes()[:1000])
+    assert np.array_equal(Detector(bundle)(picture).xyxy, expected.xyxy)
+
+
+def test_an_interrupted_write_leaves_the_old_folder(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/old").touch()
+    with pytest.raises(KeyboardInterrupt), new_folder(tmp_path / "out") as draft:
+        (draft / "new").touch()
+        raise KeyboardInterrupt
+    assert [path.name for path in tmp_path.rglob("*")] == ["out", "old"]
