@@ -80,7 +80,8 @@ def measure(name: str, model: Published, pictures: list[Path]) -> list[float]:
     stages = bench(paths[0], VAL, seconds=2).stages_ms
     low = Detector(paths[0], score=0.01)
     crowded = max(mixed, key=lambda frame: len(low(frame)))
-    load = race({"crowded": low, "empty": lambda _, empty=np.full_like(crowded, 128): low(empty)}, [crowded] * 8)
+    empty = np.full_like(crowded, 128)
+    load = race({"crowded": low, "empty": lambda _: low(empty)}, [crowded] * 8)
     start, memory = sorted(first_boxes(paths[0], pictures[0]) for _ in range(3))[1]
     shipped = ", ".join(f"{detector.result.precision} {detector.verdict}" for detector in (general, fixed))
     host = f"{1 - stages['engine'] / sum(stages.values()):.0%}"

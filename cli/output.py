@@ -67,7 +67,7 @@ def report(found: Report, as_json: bool) -> None:
         click.echo(note)
     device = next((result.device for result in found.targets if result.device), None)
     pictures = max(result.pictures for result in results)
-    click.echo(", ".join(filter(None, [found.bundle, pictures and f"judged on {pictures} pictures", device])))
+    click.echo(", ".join(filter(None, [found.bundle, f"judged on {pictures} pictures" * bool(pictures), device])))
 
 
 def timing(measured: Timing, as_json: bool) -> None:

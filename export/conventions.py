@@ -13,7 +13,7 @@ from edgewright.verify.classes import labelled_names, placeholders, plain
 from edgewright.verify.dataset import Dataset
 
 # Mean and deviation, for red, green and blue.
-RANGES = {
+RANGES: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
     "0-255": ((0.0,) * 3, (1.0,) * 3),
     "0-1": ((0.0,) * 3, (255.0,) * 3),
     "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
@@ -79,7 +79,8 @@ def as_input(convention: Convention, width: int, height: int, overrides: Overrid
     given = overrides.for_input()
     order = slice(None, None, 1 if given.get("color", convention.color) == "rgb" else -1)
     mean, std = (values[order] for values in RANGES[convention.range])
-    return replace(Input(width, height, convention.color, mean, std, *convention[2:5]), **given)
+    color, _, fit, fill, interpolation, _ = convention
+    return replace(Input(width, height, color, mean, std, fit, fill, interpolation), **given)
 
 
 def class_names(

@@ -141,8 +141,9 @@ def _match(seen: list[_Seen], output: np.ndarray, stride: int, anchors: tuple[fl
     channels = [item.channel for item in seen]
     if anchors and re.fullmatch("r+|s+", forms) and len(seen) % (len(anchors) // 2) == 0:
         return _anchored(channels, anchors) if len(seen) > 5 * len(anchors) // 2 else None
-    if re.fullmatch("sr{4}m+", forms):
-        return _Match("fastestdet", Level([*channels[1:5], channels[0]], [channels[5:]]))
+    if re.fullmatch("sr{4}m+", forms) or (forms == "srrrr" and (output == 1 + 1j).any()):
+        # The softmax of a single class is simplified to a constant 1, which any channel will give again.
+        return _Match("fastestdet", Level([*channels[1:5], channels[0]], [channels[5:] or channels[:1]]))
     if re.fullmatch("r{4}s{2,}", forms):
         return _Match("yolox", Level(channels[:5], [channels[5:]]))
     if re.fullmatch("s+(r{4}){3,}|(r{4}){3,}s+", forms):
@@ -166,7 +167,7 @@ def _decoded(seen: list[_Seen], row: int, output: np.ndarray, stride: int, given
             return _Match("yolox", Level(channels[:5], [channels[5:]]))
         twice = 2 / (1 + np.exp(-raw))
         size = box[2:] / twice[2:] ** 2
-        if not (np.allclose(box[:2], (twice[:2] - 0.5) * stride, atol=1e-2) and np.allclose(*size.T, rtol=1e-3)):
+        if not (np.allclose(box[:2], (twice[:2] - 0.5) * stride, atol=1e-2) and np.allclose(size[:, 0], size[:, 1], rtol=1e-3)):
             return None
         anchors += size[:, 0].round(3).tolist()
     if given and len(given) != len(anchors):

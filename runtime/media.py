@@ -50,7 +50,7 @@ class Video:
         self.fps: float = self._capture.get(cv2.CAP_PROP_FPS) or 25.0
         self.length = max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))
 
-    def frames(self, wanted: Container[int] | None = None) -> Iterator[np.ndarray]:
+    def frames(self, wanted: Container[object] | None = None) -> Iterator[np.ndarray]:
         """All frames in order, or only those whose numbers are `wanted`. Afterwards `length` is exact."""
         count = 0
         try:

@@ -15,7 +15,6 @@ class Toy:
         self.random = np.random.default_rng(seed)
 
     def shape(self, name):
-        self.graph.outputs = [name]
         return self.graph.shapes()[name]
 
     def op(self, op, *inputs, **attrs):

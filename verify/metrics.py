@@ -63,7 +63,7 @@ class Evaluation:
         """mAP in points for each row of `weights`, which says how many times each picture counts."""
         total, present = np.zeros(len(weights)), np.zeros(len(weights))
         for label in self.classes:
-            step = max(1, _BATCH // (1 + np.count_nonzero(self._labels == label)))
+            step = max(1, _BATCH // (1 + int((self._labels == label).sum())))
             for start in range(0, len(weights), step):
                 values = self._class_precision(label, weights[start : start + step]).mean(0)
                 total[start : start + step] += np.nan_to_num(values)

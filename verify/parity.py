@@ -146,7 +146,7 @@ def _lost_classes(
     totals, losses = seen.sum(0), (seen & ~kept).sum(0)
     lost = [
         f"{names[label]} ({losses[label]} of {totals[label]} pictures)"
-        for label in np.flatnonzero(2 * losses > totals)
+        for label in np.flatnonzero(2 * losses > totals).tolist()
         if _tail(int(losses[label]), int(totals[label])) < _FALSE_ALARM / np.count_nonzero(totals)
     ]
     return [f"classes are lost: {', '.join(lost[:5])}{', ...' * (len(lost) > 5)}"] if lost else []

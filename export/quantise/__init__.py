@@ -22,7 +22,7 @@ _SEARCH_PICTURES, _SILU_PICTURES, _FIT_PICTURES = 20, 24, 128
 # Fitting holds one cut through the float graph and one through the INT8 graph for each picture.
 _FIT_BYTES = 900 * 2**20
 # SiLU is replaced on maps at least this fine, which hold most of its work and few of its layers.
-_SILU_STRIDE = 16
+_SILU_STRIDE = 8
 
 
 def quantise(
@@ -35,8 +35,11 @@ def quantise(
     def inputs(limit: int | None = None) -> Iterator[np.ndarray]:
         return (fitted(model.spec, model.windows, frame) for frame in pictures.frames(limit))
 
-    # Convolutions of a pooled vector, as in squeeze-and-excite, cost nothing and are easily hurt.
+    # Convolutions of a pooled vector, as in squeeze-and-excite, cost nothing and are easily hurt. So are the box
+    # layers of a sparse head, whose input leaves the graph in float anyway.
+    leaving = {node.inputs[0] for node in graph.nodes if node.output in graph.outputs}
     convs = [node for node in graph.nodes if graph.is_conv(node) and shapes[node.inputs[0]][2:] != (1, 1)]
+    convs = [conv for conv in convs if conv.inputs[0] not in leaving or conv.output not in leaving]
     tensors = place.measured_tensors(graph, convs, scheme)
     ranges = statistics.gather(graph, tensors, progress(inputs(), "Measuring ranges", len(pictures)))
     if not all(np.isfinite(values).all() for values in ranges.values()):

@@ -54,7 +54,7 @@ def search(
     shapes, work = graph.shapes(), graph.multiply_adds()
     convs = [node for node in graph.nodes if node.output in layers]
     values = {conv.output: np.prod(shapes[conv.inputs[0]]) + np.prod(shapes[conv.output]) for conv in convs}
-    cost = {name: work[name] + _COST_OF_A_VALUE * count for name, count in values.items()}
+    cost = {name: work[name] + _COST_OF_A_VALUE * int(count) for name, count in values.items()}
     readers = [tuple(conv.output for conv in group.readers) for group in ranges.groups(graph, shapes, convs, [])]
     size = -(-len(readers) // _FIRST_CUT)
     runs = [readers[start : start + size] for start in range(0, len(readers), size)]
@@ -72,7 +72,8 @@ def search(
     def share(names: Sequence[str], of: Mapping[str, float]) -> float:
         return float(sum(of[name] for name in names) / sum(of.values()))
 
-    culprits, kept = [], []
+    culprits = []
+    kept: list[str] = []
     for names in sorted(found, key=lambda names: share(names, cost) / found[names]):
         with_these = [*kept, *names]
         affordable = share(with_these, cost) <= _MAX_COST and share(with_these, work) <= _MAX_WORK

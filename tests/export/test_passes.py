@@ -99,13 +99,14 @@ def test_same_padding_is_spelled_out(tmp_path):
 
 
 def test_fp16_leaves_what_would_overflow_in_fp32():
-    toy = Toy(8, 3)
-    loud = toy.conv(toy.op("Relu", toy.conv("input", 8)), 8, gain=1000)
+    toy = Toy()
+    toy.graph.inputs["input"] = ((1, 8, 8, 3), np.dtype(np.uint8))
+    pixels = toy.op("Transpose", toy.op("Cast", "input", to=1), perm=[0, 3, 1, 2])
+    loud = toy.conv(toy.op("Relu", toy.conv(pixels, 8)), 8, gain=8)
     square = toy.op("Mul", loud, loud)
     root = toy.op("Sqrt", square)
     graph = toy.done(toy.conv(root, 4, gain=0.001))
-    inputs = {"input": toy.random.normal(size=(1, 3, 8, 3)).astype("f")}
-    graph.inputs["input"] = ((1, 3, 8, 3), np.dtype("f"))
+    inputs = {"input": toy.random.integers(0, 256, (1, 8, 8, 3), np.uint8)}
     half, kept = to_half(graph, inputs.values())
     assert kept == [square, root]
     assert sum(half.constants[node.inputs[1]].dtype == np.float16 for node in half.nodes if node.op == "Conv") == 3

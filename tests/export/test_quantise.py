@@ -65,7 +65,7 @@ def test_int8_follows_float_in_each_scheme(pictures, tmp_path, target, uneven):
         assert sum(work.get(name, 0) for name in engine.int8_layers()) >= 0.9 * sum(work.values())
     for result in results:
         for name, value in expected.items():
-            assert np.std(result[name] - value) < 0.04 * np.std(value)
+            assert np.std(result[name] - value) < 0.03 * np.std(expected["class0"])
 
 
 def test_tensorrts_scheme_is_symmetric_with_one_scale_and_a_float_bias(pictures, tmp_path):
