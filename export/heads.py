@@ -167,7 +167,10 @@ def _decoded(seen: list[_Seen], row: int, output: np.ndarray, stride: int, given
             return _Match("yolox", Level(channels[:5], [channels[5:]]))
         twice = 2 / (1 + np.exp(-raw))
         size = box[2:] / twice[2:] ** 2
-        if not (np.allclose(box[:2], (twice[:2] - 0.5) * stride, atol=1e-2) and np.allclose(size[:, 0], size[:, 1], rtol=1e-3)):
+        if not (
+            np.allclose(box[:2], (twice[:2] - 0.5) * stride, atol=1e-2)
+            and np.allclose(size[:, 0], size[:, 1], rtol=1e-3)
+        ):
             return None
         anchors += size[:, 0].round(3).tolist()
     if given and len(given) != len(anchors):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple, Sequence
 
@@ -70,7 +71,7 @@ def judge(
     else:
         first, second = Evaluation(reference, truths), Evaluation(candidate, truths)
         maps = first.resampled_map(weights), second.resampled_map(weights)
-        loss = _estimate(maps[0] - maps[1], count)
+        loss = _estimate(maps[0] - maps[1], count, _widening(truths, unit))
         parity.reference_map, parity.map = float(maps[0][0]), float(maps[1][0])
         parity.drop, parity.drop_interval = loss.value, [loss.low, loss.high]
         limit, told = max_drop, f"mAP drops by {loss.value:.2f} points"
@@ -101,12 +102,19 @@ def judge(
     return parity
 
 
-def _estimate(values: np.ndarray, units: int) -> Estimate:
+def _estimate(values: np.ndarray, units: int, widening: float = 1.0) -> Estimate:
     """From the sample's value and its resamples, by Student's t, which matters on few pictures."""
     freedom = max(units - 1, 1)
     t = 1.645 + 1.524 / freedom + 1.42 / freedom**2
-    margin = t * math.sqrt(units / freedom) * float(values[1:].std(ddof=1))
+    margin = widening * t * math.sqrt(units / freedom) * float(values[1:].std(ddof=1))
     return Estimate(float(values[0]), float(values[0]) - margin, float(values[0]) + margin)
+
+
+def _widening(truths: Sequence[Truth], unit: np.ndarray) -> float:
+    """A bootstrap shows only about three quarters of the spread that comes from classes with one or two pictures."""
+    pairs = {(label, index) for truth, index in zip(truths, unit) for label in truth.labels[~truth.crowd].tolist()}
+    pictures = Counter(label for label, _ in pairs)
+    return 1 + 0.3 * math.sqrt(sum(count <= 2 for count in pictures.values()) / max(len(pictures), 1))
 
 
 def _percent(weights: np.ndarray, part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -89,19 +89,19 @@ def simulated_picture(random):
 
 def test_each_bound_holds_about_95_percent_of_the_time():
     random = np.random.default_rng(0)
-    reference, candidate, truths = zip(*(simulated_picture(random) for _ in range(6000)))
+    reference, candidate, truths = zip(*(simulated_picture(random) for _ in range(20_000)))
     true_drop = Evaluation(reference, truths).precision().mean() - Evaluation(candidate, truths).precision().mean()
     bounds = []
-    for _ in range(250):
+    for _ in range(500):
         sample = [
             [side[i] for i in picks]
-            for picks in [random.integers(6000, size=60)]
+            for picks in [random.integers(20_000, size=60)]
             for side in (reference, candidate, truths)
         ]
         bounds.append(parity.judge(*sample, range(60), "abcd", 1.0).drop_interval)
     low, high = np.transpose(bounds)
-    assert 0.915 <= (low <= true_drop).mean() <= 0.985
-    assert 0.915 <= (high >= true_drop).mean() <= 0.985
+    assert 0.92 <= (low <= true_drop).mean() <= 0.98
+    assert 0.92 <= (high >= true_drop).mean() <= 0.98
 
 
 def test_repeated_frames_in_one_block_add_no_certainty():
