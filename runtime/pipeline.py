@@ -18,6 +18,9 @@ from edgewright.runtime.spec import Spec
 
 STAGES = ("fit", "engine", "decode", "nms")
 
+# One for the process. Bindings set up their types on first use, and OpenVINO's deadlock if two threads do so at once.
+_SETUP = threading.RLock()
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -47,10 +50,9 @@ class Pipeline:
         self._sparse = sparse or {}
         self._engines: dict[int, Engine] = {}
         self._idle: list[list[_Slot]] = [[] for _ in windows]
-        self._lock = threading.Lock()
 
     def engine(self, index: int) -> Engine:
-        with self._lock:
+        with _SETUP:
             if index not in self._engines:
                 self._engines[index] = self._load(index)
             return self._engines[index]
@@ -81,7 +83,9 @@ class Pipeline:
         try:
             return self._idle[index].pop()
         except IndexError:
-            session = self.engine(index).session()
+            with _SETUP:
+                session = self.engine(index).session()
+                session.run()
             return _Slot(
                 Canvas(self.spec, session.input), session.run, Decoder(self.spec, session.outputs, self._sparse)
             )

@@ -55,7 +55,9 @@ class Adapter(Engine):
     def session(self) -> Session:
         request = self._model.create_infer_request()
         outputs = {port.any_name: request.get_tensor(port).data for port in self._model.outputs}
-        return Session(request.get_input_tensor().data, outputs, functools.partial(request.infer, share_outputs=True))
+        pixels = request.get_input_tensor().data
+        pixels[:] = 0
+        return Session(pixels, outputs, functools.partial(request.infer, share_outputs=True))
 
     def int8_layers(self) -> set[str]:
         names: set[str] = set()

@@ -51,6 +51,24 @@ def test_threads_and_map_give_each_frame_its_own_boxes(bundle, val):
                 np.testing.assert_allclose(found.xyxy, alone.xyxy, atol=0.01)
 
 
+def test_first_frames_from_many_threads_at_once_do_not_deadlock(bundle):
+    script = """
+import sys, threading, numpy
+from edgewright.runtime import Detector
+sys.setswitchinterval(1e-6)
+detector, gate = Detector(sys.argv[1]), threading.Barrier(8)
+def work():
+    gate.wait()
+    sys.stdout.write(str(len(detector(numpy.zeros((9, 9, 3), "uint8")))))
+for _ in range(8):
+    threading.Thread(target=work).start()
+"""
+    for _ in range(3):
+        assert (
+            subprocess.run([sys.executable, "-c", script, bundle], capture_output=True, timeout=60).stdout == b"0" * 8
+        )
+
+
 def test_other_kinds_of_array(bundle, picture):
     detector, frame = Detector(bundle), read_picture(picture)
     assert np.array_equal(detector(cv2.cvtColor(frame, cv2.COLOR_BGR2BGRA)).xyxy, detector(frame).xyxy)
