@@ -20,7 +20,7 @@ from common import CALIB, VAL, VIDEO, WORK, Published, chosen_models, row
 
 from edgewright.runtime import Detector
 from edgewright.runtime.device import this_device
-from edgewright.verify import bench
+from edgewright.verify import bench, verify
 from edgewright.verify.timing import race
 
 FRAMES, ROUNDS = 48, 7
@@ -38,6 +38,8 @@ def bundle(model: Published, *options: str) -> Path:
     if not path.exists():
         command = ["convert", model.path, "--calib", CALIB, "--data", VAL, "-o", path, *options]
         subprocess.run([sys.executable, "-m", "edgewright.cli", *command], stdout=sys.stderr, check=False)
+    # Thread counts race again, in case the machine was busy or was another one.
+    verify(path)
     return path
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.spec import Input
+from edgewright.runtime.spec import Input, Spec
 from edgewright.verify.classes import labelled_names, placeholders, plain
 from edgewright.verify.dataset import Dataset
 
@@ -28,14 +28,15 @@ class Convention(NamedTuple):
     fill: int
     interpolation: str
     iou: float
+    offset: float = 0.0
 
 
 CONVENTIONS = {
     "yolox": Convention("bgr", "0-255", "letterbox-top-left", 114, "linear", 0.65),
     "yolov5": Convention("rgb", "0-1", "letterbox", 114, "linear", 0.6),
-    "nanodet": Convention("bgr", "imagenet", "letterbox", 0, "linear", 0.6),
+    "nanodet": Convention("bgr", "imagenet", "letterbox", 0, "linear", 0.6, 0.5),
     "nanodet-plus": Convention("bgr", "imagenet", "stretch", 0, "linear", 0.6),
-    "picodet": Convention("rgb", "imagenet", "stretch", 0, "cubic", 0.6),
+    "picodet": Convention("rgb", "imagenet", "stretch", 0, "cubic", 0.6, 0.5),
     "fastestdet": Convention("bgr", "0-1", "stretch", 114, "linear", 0.45),
 }
 
@@ -75,12 +76,15 @@ class Overrides:
         return given
 
 
-def as_input(convention: Convention, width: int, height: int, overrides: Overrides) -> Input:
+def as_spec(spec: Spec, convention: Convention, overrides: Overrides) -> Spec:
+    """The spec with its open fields filled in, by the user where they said, and otherwise by the convention."""
     given = overrides.for_input()
     order = slice(None, None, 1 if given.get("color", convention.color) == "rgb" else -1)
     mean, std = (values[order] for values in RANGES[convention.range])
-    color, _, fit, fill, interpolation, _ = convention
-    return replace(Input(width, height, color, mean, std, fit, fill, interpolation), **given)
+    color, _, fit, fill, interpolation, iou, offset = convention
+    usual = Input(spec.input.width, spec.input.height, color, mean, std, fit, fill, interpolation)
+    head = replace(spec.head, offset=offset if overrides.offset is None else overrides.offset)
+    return replace(spec, input=replace(usual, **given), head=head, iou=iou if overrides.iou is None else overrides.iou)
 
 
 def class_names(

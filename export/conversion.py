@@ -33,6 +33,7 @@ from edgewright.verify.sources import open_dataset
 
 PRECISIONS = ("auto", "int8", "fp16", "fp32")
 _MAX_FRAME = 16384
+_TRTEXEC = {"int8": " --int8 --fp16", "fp16": " --fp16", "fp32": ""}
 
 
 @dataclass
@@ -174,12 +175,7 @@ def _ship(judge: Judge, offer: _Offer, min_fps: float | None, report: Report) ->
     target, safest = offer.candidates.target, offer.variants[-1]
     by_identity = {judge.bundle.identity(variant): variant for variant in (*offer.variants, *offer.smaller)}
     if not target.cpu:
-        result = judge.simulate(Choice(offer.variants[0], target.engines[0]))
-        report.targets.append(result)
-        report.notes.append(
-            f"build it on the device: trtexec --onnx={result.graphs[0]} {_TRTEXEC[result.precision]}".strip()
-        )
-        return offer.variants
+        return _hand_over(judge, offer, report)
     *rejected, result = judge.decide([Choice(variant, e) for variant in offer.variants for e in variant.engines])
     first = next(iter(rejected), result)
     if first.verdict in ("fail", "inconclusive") and first.precision == offer.variants[0].precision:
@@ -205,7 +201,21 @@ def _ship(judge: Judge, offer: _Offer, min_fps: float | None, report: Report) ->
     return [winner] if winner is safest or safest.precision != "fp32" else [winner, safest]
 
 
-_TRTEXEC = {"int8": "--int8 --fp16", "fp16": "--fp16", "fp32": ""}
+def _hand_over(judge: Judge, offer: _Offer, report: Report) -> list[Variant]:
+    """For a device that is not here: the boldest variant that passes in simulation, and those safer than it."""
+    variants = list(offer.variants)
+    while True:
+        result = judge.simulate(Choice(variants[0], variants[0].engines[0]))
+        if result.verdict != "unverified":
+            result.reasons.insert(0, f"simulated in ONNX Runtime: {result.verdict}")
+        shown = replace(result, verdict="unverified")
+        if result.verdict in ("pass", "unverified") or len(variants) == 1:
+            break
+        report.rejected.append(shown)
+        del variants[0]
+    report.targets.append(shown)
+    report.notes.append(f"build it on the device: trtexec --onnx={result.graphs[0]}{_TRTEXEC[result.precision]}")
+    return variants
 
 
 def _shrink(judge: Judge, offer: _Offer, full: Result, min_fps: float, rejected: list[Result]) -> Result:

@@ -67,16 +67,26 @@ def recognise(graph: Graph, anchors: Sequence[float] | None = None) -> Layout:
     height, width = shapes[graph.input][2:]
     order = sorted(grids, reverse=True)
     strides = tuple(2 ** round(np.log2(max(height / rows, width / columns))) for rows, columns in order)
-    if anchors is not None and (not anchors or len(anchors) % (2 * len(order))):
-        raise InputError(f"--anchors needs the same number of width,height pairs for each of {len(order)} levels")
+    if anchors is not None and (min(anchors, default=0) <= 0 or len(anchors) % (2 * len(order))):
+        raise InputError(
+            f"--anchors needs the same number of positive width,height pairs for each of {len(order)} levels"
+        )
     given = np.reshape(anchors or [], (len(order), -1)).tolist()
-    seen, output = _probe(graph, {name: shapes[name] for grid in order for name in grids[grid]})
-    found = [
-        _match([item for name in grids[grid] for item in seen[name]], output, stride, tuple(sizes))
-        for grid, stride, sizes in zip(order, strides, given)
-    ]
-    matches = [match for match in found if match]
-    if len(matches) < len(found) or len({(m.kind, len(m.level.box), len(m.level.classes[0])) for m in matches}) > 1:
+    maps = {name: shapes[name] for grid in order for name in grids[grid]}
+    # Older YOLOv5 exports give the raw maps after the decoded output.
+    for outputs in dict.fromkeys([tuple(graph.outputs), tuple(graph.outputs[:1])]):
+        seen, output = _probe(graph.part(maps, outputs), maps, graph.input)
+        found = [
+            _match([item for name in grids[grid] for item in seen[name]], output, stride, tuple(sizes))
+            for grid, stride, sizes in zip(order, strides, given)
+        ]
+        matches = [match for match in found if match]
+        if (
+            len(matches) == len(found)
+            and len({(m.kind, len(m.level.box), len(m.level.classes[0])) for m in matches}) == 1
+        ):
+            break
+    else:
         raise InputError(
             "not a detector with a head that edgewright knows (YOLOX, YOLOv5, NanoDet, PicoDet, FastestDet); "
             "for a YOLOv5 exported without its decode, set --anchors"
@@ -85,10 +95,11 @@ def recognise(graph: Graph, anchors: Sequence[float] | None = None) -> Layout:
     if anchors and kind != "yolov5":
         raise InputError(f"--anchors does not apply to a {kind} head")
     if kind == "gfl":
-        # NanoDet-Plus joins its levels in one output. PicoDet has a fourth level, and keeps them apart.
-        family = "nanodet-plus" if len(graph.outputs) == 1 else "picodet" if len(order) > 3 else "nanodet"
-    offset = 0.5 if family in ("nanodet", "picodet") else 0.0
-    head = Head(kind, strides, tuple(match.anchors for match in matches if match.anchors), offset)
+        # NanoDet has three levels. Of those with four, NanoDet-Plus joins them in one output.
+        family = "nanodet" if len(order) <= 3 else "nanodet-plus" if len(graph.outputs) == 1 else "picodet"
+    sizes = tuple(match.anchors for match in matches if match.anchors)
+    # FastestDet gives sizes as shares of the input that it was trained on, even when it is run on a smaller one.
+    head = Head(kind, strides, ((width, height),) * len(order) if kind == "fastestdet" else sizes)
     return Layout(family, head, [match.level for match in matches])
 
 
@@ -104,10 +115,11 @@ def _last_convolutions(graph: Graph) -> list[Node]:
     return last[::-1]
 
 
-def _probe(graph: Graph, maps: dict[str, Shape]) -> tuple[dict[str, list[_Seen]], np.ndarray]:
-    tail = graph.part(maps, graph.outputs)
-    if any(graph.input in node.inputs or node.op == "NonMaxSuppression" for node in tail.nodes):
-        raise InputError("its outputs are not plain decoded maps; if NMS is inside, export it without")
+def _probe(tail: Graph, maps: dict[str, Shape], picture: str) -> tuple[dict[str, list[_Seen]], np.ndarray]:
+    if any(picture in node.inputs or node.op in ("NonMaxSuppression", "NonZero", "TopK") for node in tail.nodes):
+        raise InputError(
+            "its outputs are not plain decoded maps; if NMS or a score filter is inside, export it without"
+        )
     run = literal(tail)
     random = np.random.default_rng(0)
     values = {name: random.uniform(-2, 1, (shape[1], 2)).astype(np.float32) for name, shape in maps.items()}

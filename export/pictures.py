@@ -35,13 +35,9 @@ def share_out(
     if len(chosen) < ENOUGH and shared.any():
         units = np.array([item.unit for item in pool.items])
         offered = random.permutation(np.unique(units[shared]))
-        # Whole units, so that neighbouring frames of a video fall on one side.
         lent = np.flatnonzero(shared & np.isin(units, offered[: max(1, len(offered) // 3)]))
         chosen += _varied(marks, lent, _BORROWED - len(chosen), random)
-    left = np.flatnonzero(~likeness.among(judged_marks, marks[chosen]))
-    if judged is pool:
-        used = {pool.items[index].unit for index in chosen}
-        left = left[[pool.items[index].unit not in used for index in left]]
+    left = np.flatnonzero(~judged.whole_units(likeness.among(judged_marks, marks[chosen])))
     if not len(left):
         raise InputError(f"{pool.path}: too few different pictures to calibrate on some and judge on others")
     if len(left) < len(judged):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import replace
 from typing import Iterable
@@ -39,7 +40,8 @@ def with_shapes(model: Model, frame_sizes: Iterable[tuple[int, int]]) -> Model:
     """Add, one at a time, the window that saves most work on frames of these widths and heights."""
     if not resizable(model):
         return model
-    needs = Counter(_least_window(model.spec, *size) for size in frame_sizes)
+    cell = _coarsest_stride(model)
+    needs = Counter(_least_window(model.spec, cell, *size) for size in frame_sizes)
     windows = [model.windows[-1]]
 
     def work(offered: list[Window]) -> int:
@@ -54,9 +56,16 @@ def with_shapes(model: Model, frame_sizes: Iterable[tuple[int, int]]) -> Model:
     return replace(model, shapes=tuple(windows[1:]))
 
 
-def _least_window(spec: Spec, frame_width: int, frame_height: int) -> Window:
+def _coarsest_stride(model: Model) -> int:
+    """The backbone may go deeper than the head's levels do."""
+    shapes = model.graph.shapes()
+    rows = [shapes[node.output][2] for node in model.graph.nodes if node.op == "Conv"]
+    deepest = min(count for count in (*rows, model.spec.input.height) if count > 1)
+    return max(2 ** round(math.log2(model.spec.input.height / deepest)), *model.spec.head.strides)
+
+
+def _least_window(spec: Spec, cell: int, frame_width: int, frame_height: int) -> Window:
     x, y, width, height = place(spec, frame_width, frame_height)
-    cell = max(spec.head.strides)
     return Window(
         min(spec.input.width, -(-(x + width) // cell) * cell), min(spec.input.height, -(-(y + height) // cell) * cell)
     )
@@ -64,7 +73,7 @@ def _least_window(spec: Spec, frame_width: int, frame_height: int) -> Window:
 
 def smaller(model: Model) -> list[Model]:
     """The model at lower resolutions, down to half, largest first."""
-    given, cell = model.spec.input, max(model.spec.head.strides)
+    given, cell = model.spec.input, _coarsest_stride(model)
     shares = (0.9, 0.8, 0.7, 0.6, 0.5) if resizable(model) else ()
     sizes = [
         tuple(max(1, round(side * share / cell)) * cell for side in (given.width, given.height)) for share in shares

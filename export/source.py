@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Sequence
 
 from edgewright.export import guess
-from edgewright.export.conventions import CONVENTIONS, Overrides, as_input, class_names
+from edgewright.export.conventions import CONVENTIONS, Overrides, as_spec, class_names
 from edgewright.export.ends import add_input, cut_decode
 from edgewright.export.heads import recognise
 from edgewright.export.model import Model
 from edgewright.export.read import read_onnx
-from edgewright.runtime.errors import InputError
-from edgewright.runtime.spec import Spec
+from edgewright.runtime.errors import InputError, gist
+from edgewright.runtime.spec import Input, Spec
 from edgewright.verify.classes import plain
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.progress import Progress
@@ -32,6 +32,8 @@ class Source:
             self._layout = layout = recognise(self._graph, overrides.anchors)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise InputError(f"{path}: ONNX Runtime cannot run its last layers ({gist(error)})") from None
         self.family = layout.family
         self.names, names_guessed = class_names(path, layout.classes, metadata, datasets, overrides.names)
         self._keep = list(range(layout.classes)) if classes is None else self._indexes(classes)
@@ -43,13 +45,8 @@ class Source:
         convention = CONVENTIONS[self.family]
         _, _, height, width = self._graph.inputs[self._graph.input][0]
         open_fields = ["color", "mean", "std", "fit", *["offset"] * (layout.head.kind == "gfl")]
-        self._spec = Spec(
-            as_input(convention, width, height, overrides),
-            layout.head if overrides.offset is None else replace(layout.head, offset=overrides.offset),
-            self.names,
-            convention.iou if overrides.iou is None else overrides.iou,
-            (*(name for name in open_fields if getattr(overrides, name) is None), *["names"] * names_guessed),
-        )
+        guessed = (*(name for name in open_fields if getattr(overrides, name) is None), *["names"] * names_guessed)
+        self._spec = as_spec(Spec(Input(width, height), layout.head, self.names, 0, guessed), convention, overrides)
 
     def _indexes(self, classes: Sequence[str]) -> list[int]:
         index = {plain(name): label for label, name in enumerate(self.names)}
@@ -63,18 +60,17 @@ class Source:
 
     def reference(self, pictures: Dataset | None, progress: Progress) -> tuple[Model, str]:
         """The model as the user's file computes it, and a line on how its input was chosen."""
-        given, how = self._spec.input, f"{self.family}'s convention, unchecked for want of pictures"
+        spec, how = self._spec, f"{self.family}'s convention, unchecked for want of pictures"
         if pictures:
             whole = cut_decode(self._graph, self._layout, range(self._layout.classes))
-            frames = [guess.shrunk(frame, given) for frame in pictures.frames(guess.PICTURES)]
+            frames = [guess.shrunk(frame, spec.input) for frame in pictures.frames(guess.PICTURES)]
             try:
-                given = guess.guess_input(
-                    whole, self._spec, CONVENTIONS[self.family], self._overrides, frames, progress
-                )
+                spec = guess.guess_spec(whole, self._spec, CONVENTIONS[self.family], self._overrides, frames, progress)
             except InputError as error:
                 raise InputError(f"{self.path}: {error}") from None
-            how = f"{self.family}'s convention" if given == self._spec.input else "clearly better than the convention"
+            how = f"{self.family}'s convention" if spec == self._spec else "clearly better than the convention"
             how += f", checked on {len(frames)} pictures"
         how += "; with the options given" if self._overrides.for_input() else ""
-        graph = add_input(cut_decode(self._graph, self._layout, self._keep), given)
-        return Model(graph, replace(self._spec, input=given, names=self.kept_names)), f"input: {given} ({how})"
+        offset = f", offset {spec.head.offset:g}" * (spec.head.kind == "gfl")
+        graph = add_input(cut_decode(self._graph, self._layout, self._keep), spec.input)
+        return Model(graph, replace(spec, names=self.kept_names)), f"input: {spec.input}{offset} ({how})"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,8 @@ from edgewright.runtime.bundle import (
 )
 from edgewright.runtime.errors import BundleError, InputError
 
+_MADE_ON_DEVICES = re.compile(rf"{VERDICTS}/[a-z0-9-]*-[0-9a-f]{{8}}\.json|{ENGINE_CACHE}/[^/]+/[0-9a-f]{{16}}/.+")
+
 
 def check_replaceable(folder: Path) -> None:
     """Only an empty folder, or a bundle that holds nothing but what edgewright put there, may be replaced."""
@@ -36,10 +39,7 @@ def check_replaceable(folder: Path) -> None:
         raise InputError(f"{folder}: exists and is not a bundle, so it is left alone; choose another -o") from None
     for parent, _, names in os.walk(folder):
         for path in (Path(parent, name).relative_to(folder) for name in names):
-            made = (path.parts[0], path.suffix) == (VERDICTS, ".json") or (
-                path.parts[0] == ENGINE_CACHE and len(path.parts) == 4
-            )
-            if not made and path.as_posix() not in ours:
+            if path.as_posix() not in ours and not _MADE_ON_DEVICES.fullmatch(path.as_posix()):
                 raise InputError(
                     f"{folder}: holds {path}, which edgewright did not make; move it, or choose another -o"
                 )

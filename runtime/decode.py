@@ -133,8 +133,6 @@ def _priors(spec: Spec, level: int, rows: int, columns: int) -> np.ndarray:
     priors[..., 1] = (np.arange(rows)[:, None, None] + head.offset) * stride
     if head.anchors:
         priors[..., 4:] = np.reshape(head.anchors[level], (-1, 2))
-    elif head.kind == "fastestdet":
-        priors[..., 4:] = spec.input.width, spec.input.height
     return priors.reshape(-1, 6)
 
 

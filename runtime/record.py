@@ -63,10 +63,20 @@ class Record:
             except (ValueError, KeyError, TypeError) as error:
                 raise BundleError(f"{self._path}: damaged ({gist(error)}); delete it and verify again") from None
 
-    def add(self, *results: Result) -> None:
-        """The last of them becomes its target's choice."""
-        new = {(result.name, result.identity, result.engine) for result in results}
-        self.results = [r for r in self.results if (r.name, r.identity, r.engine) not in new] + list(results)
+    def add(self, result: Result) -> Result:
+        """Make this engine its target's choice, and return what now stands for it.
+
+        Too few pictures overturn nothing: a fail stands, and so does a pass at a limit that was no looser.
+        """
+        key = result.name, result.identity, result.engine
+        old = next((r for r in self.results if (r.name, r.identity, r.engine) == key), None)
+        if old:
+            self.results.remove(old)
+            covers = old.engine_version == result.engine_version and (old.max_drop or 0) <= (result.max_drop or 0)
+            if result.verdict == "inconclusive" and (old.verdict == "fail" or (old.verdict == "pass" and covers)):
+                result = old
+        self.results.append(result)
+        return result
 
     def save(self) -> None:
         with new_file(self._path) as draft:

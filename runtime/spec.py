@@ -50,7 +50,7 @@ class Head:
     kind: str
     strides: tuple[int, ...]
     anchors: tuple[tuple[float, ...], ...] = ()
-    """For each level, width and height of each anchor in pixels, flat. Empty for heads without anchors."""
+    """For each level, width and height of each anchor in pixels, flat. FastestDet's one anchor is its input."""
     offset: float = 0.0
     """Where in its cell a `gfl` point sits."""
 

@@ -51,6 +51,11 @@ class Dataset:
     def subset(self, indexes: Iterable[int]) -> Dataset:
         return replace(self, items=[self.items[index] for index in sorted(indexes)])
 
+    def whole_units(self, chosen: np.ndarray) -> np.ndarray:
+        """Widen a mask over the items, so that neighbouring frames of a video fall on one side."""
+        units = np.array([item.unit for item in self.items])
+        return np.isin(units, units[chosen])
+
     def uncropped(self) -> Iterator[np.ndarray]:
         for path, group in itertools.groupby(self.items, lambda item: item.path):
             items = list(group)

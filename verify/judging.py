@@ -43,6 +43,11 @@ class Judge:
         self._frames = timing.sample_frames(bundle, dataset)
         self.reference = Reference(bundle) if dataset else None
         self._expected = self.reference.detect(dataset, progress) if self.reference and dataset else []
+        self._units = []
+        if dataset:
+            marks = likeness.thumbnails(progress(dataset.frames(), "Looking for copies", len(dataset)))
+            # A copy of a picture is no new evidence, so it is resampled with its original.
+            self._units = [dataset.items[index].unit for index in likeness.originals(marks)]
 
     def decide(self, choices: Sequence[Choice]) -> list[Result]:
         """Race the choices, and judge them from the fastest down until one passes. The last result is the one to run.
@@ -53,11 +58,9 @@ class Judge:
         for choice in self.ranked(choices):
             if all(result.identity != self.bundle.identity(choice.variant) for result in results):
                 results.append(self.measure(self._tuned(choice)))
-                if results[-1].verdict in ("pass", "unverified"):
+                if self.record.add(results[-1]).verdict in ("pass", "unverified"):
                     break
-        results.sort(key=lambda result: result.verdict != "fail")
-        self.record.add(*results)
-        return results
+        return sorted(results, key=lambda result: result.verdict != "fail")
 
     def ranked(self, choices: Sequence[Choice]) -> list[Choice]:
         if len(choices) < 2:
@@ -97,12 +100,9 @@ class Judge:
         return 1 / timing.race({0: timing.at_work(pipeline)}, frames, 3)[0]
 
     def simulate(self, choice: Choice) -> Result:
-        """Accuracy of another device's graph, run literally here. That proves nothing about the device."""
+        """Accuracy of another device's graph, run literally here. It proves nothing about the device."""
         stand_in = choice._replace(engine="onnxruntime")
-        result = self._judged(self.record.result(choice), stand_in, replace(bulk(), literal=True))
-        if result.verdict != "unverified":
-            result.reasons.insert(0, f"simulated in ONNX Runtime: {result.verdict}")
-        return replace(result, verdict="unverified")
+        return self._judged(self.record.result(choice), stand_in, replace(bulk(), literal=True))
 
     def _judged(self, result: Result, choice: Choice, settings: Settings) -> Result:
         if not self.dataset:
@@ -111,8 +111,7 @@ class Judge:
         found, truths = run(pipeline, self.dataset, f"Judging {result.precision}", self._progress)
         spec = self.bundle.manifest.spec
         labels = [truth for truth in truths if truth is not None] or None
-        units = [item.unit for item in self.dataset.items]
-        outcome = parity.judge(self._expected, found, labels, units, spec.names, self._max_drop)
+        outcome = parity.judge(self._expected, found, labels, self._units, spec.names, self._max_drop)
         if spec.guessed and any("the reference itself" in reason for reason in outcome.reasons):
             outcome.reasons.append(f"these fields were guessed: {', '.join(spec.guessed)}")
         return replace(result, **asdict(outcome), pictures=len(found), max_drop=self._max_drop)
@@ -132,6 +131,8 @@ def verify(
     """
     opened = Bundle(bundle)
     manifest = opened.manifest
+    if data is None and max_drop is not None:
+        raise InputError("--max-drop needs --data to judge on")
     max_drop = checked_drop(manifest.max_drop if max_drop is None else max_drop)
     record = Record(opened)
     choices = record.runnable(target)
@@ -178,7 +179,7 @@ def _unseen(bundle: Bundle, dataset: Dataset, notes: list[str], progress: Progre
     if CALIBRATION not in bundle.manifest.files:
         return dataset
     thumbnails = likeness.thumbnails(progress(dataset.uncropped(), "Reading pictures", len(dataset)))
-    seen = likeness.among(thumbnails, bundle.arrays(CALIBRATION)["thumbnails"])
+    seen = dataset.whole_units(likeness.among(thumbnails, bundle.arrays(CALIBRATION)["thumbnails"]))
     if seen.all():
         raise InputError(f"{dataset.path}: calibration saw all of these pictures, so they cannot give a verdict")
     if seen.any():

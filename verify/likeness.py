@@ -33,3 +33,18 @@ def alike(thumbnail: np.ndarray, others: np.ndarray) -> np.ndarray:
 def among(some: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Which of `some` have their like in `others`."""
     return np.array([alike(thumbnail, others).any() for thumbnail in some], bool)
+
+
+def originals(thumbnails: np.ndarray) -> np.ndarray:
+    """For each picture, the index of the first that it is a copy of, which may be itself."""
+    # Copies have nearly the same brightness, which rules out most pairs unseen.
+    brightness = thumbnails.mean(1)
+    order = np.argsort(brightness, kind="stable")
+    starts, stops = (np.searchsorted(brightness[order], brightness + step) for step in (-1, 1))
+    first = np.full(len(thumbnails), -1)
+    for index, thumbnail in enumerate(thumbnails):
+        if first[index] < 0:
+            near = order[starts[index] : stops[index]]
+            near = near[first[near] < 0]
+            first[near[alike(thumbnail, thumbnails[near])]] = index
+    return first

@@ -21,7 +21,7 @@ _RESAMPLES = 400
 _SCORE_MARGIN = 0.2
 _BOXES_A_PICTURE = 2
 _MIN_UNITS, _MIN_BOXES, _MIN_MAP = 10, 15, 2.0
-_MAX_RECALL_LOSS = 10.0
+_MAX_RECALL_LOSS, _MAX_EXTRA_BOXES = 10.0, 25.0
 # A sound engine loses a class from a picture far less often than this. The alarm is shared among all classes.
 _CLASS_LOSS_RATE, _FALSE_ALARM = 0.2, 0.01
 
@@ -61,13 +61,13 @@ def judge(
     # The first row is the sample itself.
     weights = np.vstack([np.ones(count), draws]).astype(np.int32)[:, unit]
     parity = Parity()
+    before, after = (np.array([(f.scores >= WORKING_SCORE).sum() for f in side]) for side in (reference, candidate))
     if truths is None:
         astray, boxes = _astray(reference, candidate)
         loss = _estimate(_percent(weights, astray, boxes), count)
         parity.disagreement, parity.disagreement_interval = loss.value, [max(loss.low, 0.0), loss.high]
         limit, told = max_drop * DISAGREEMENT_A_POINT, f"confident boxes disagree by {loss.value:.1f}%"
-        before, after = ([(f.scores >= WORKING_SCORE).sum() for f in side] for side in (reference, candidate))
-        recall_loss = _estimate(_percent(weights, np.subtract(before, after), np.array(before)), count)
+        recall_loss = _estimate(_percent(weights, before - after, before), count)
     else:
         first, second = Evaluation(reference, truths), Evaluation(candidate, truths)
         maps = first.resampled_map(weights), second.resampled_map(weights)
@@ -84,10 +84,15 @@ def judge(
         parity.reasons.append(told)
     if recall_loss.low > _MAX_RECALL_LOSS:
         parity.reasons.append(f"{recall_loss.value:.0f}% fewer objects are found at score {WORKING_SCORE}")
+    flood = _estimate(_percent(weights, after - before, before), count)
+    if flood.low > _MAX_EXTRA_BOXES:
+        parity.reasons.append(f"{flood.value:.0f}% more boxes reach score {WORKING_SCORE}")
     parity.reasons += _lost_classes(reference, candidate, unit, names)
     if count < _MIN_UNITS:
         parity.verdict = "inconclusive"
-        parity.reasons = [f"a verdict needs at least {_MIN_UNITS} pictures or blocks of video, and has {count}"]
+        parity.reasons = [
+            f"a verdict needs at least {_MIN_UNITS} different pictures or blocks of video, and has {count}"
+        ]
     elif confident < _MIN_BOXES or (parity.reference_map is not None and parity.reference_map < _MIN_MAP):
         parity.verdict = "inconclusive"
         found = f"{confident} confident boxes" + ("" if truths is None else f", mAP {parity.reference_map:.1f}")

@@ -116,3 +116,26 @@ def test_verify_leaves_out_what_calibration_saw(bundle, calib, val, tmp_path):
     assert "7 pictures are left out" in report.notes[0]
     with pytest.raises(InputError, match="calibration saw all"):
         verify(bundle, calib)
+
+
+def test_copies_of_one_picture_are_no_evidence_and_overturn_nothing(bundle, picture, tmp_path):
+    (tmp_path / "copies").mkdir()
+    for index in range(20):
+        cv2.imwrite(
+            str(tmp_path / f"copies/{index}.jpg"), cv2.imread(str(picture)), [cv2.IMWRITE_JPEG_QUALITY, 70 + index]
+        )
+    assert verify(bundle, tmp_path / "copies").targets[0].verdict == "inconclusive"
+    assert Detector(bundle).verdict == "pass"
+    (record,) = (bundle / "verdicts").iterdir()
+    record.write_text(record.read_text().replace('"verdict": "pass"', '"verdict": "fail"'))
+    verify(bundle, tmp_path / "copies")
+    with pytest.raises(BundleError, match="failed on this device"):
+        Detector(bundle)
+    with pytest.raises(InputError, match="needs --data"):
+        verify(bundle, max_drop=0.1)
+
+
+def test_int8_that_fails_in_simulation_is_not_handed_over(broken_int8, model, calib, val, tmp_path):
+    report = convert(model, tmp_path / "out", calib=calib, data=val, targets=["tensorrt"])
+    assert [(r.precision, r.verdict) for r in report.targets] == [("fp32", "unverified")]
+    assert not list((tmp_path / "out").glob("tensorrt/int8*"))

@@ -5,11 +5,16 @@ import toys
 from toys import Toy
 
 from edgewright.export import Overrides, evaluate_model
+from edgewright.export.candidates import Candidates
+from edgewright.export.conventions import CONVENTIONS
 from edgewright.export.execute import literal
 from edgewright.export.read import read_onnx
+from edgewright.export.shapes import smaller
 from edgewright.export.source import Source
 from edgewright.export.sparse import with_sparse_head
+from edgewright.export.targets import TARGETS
 from edgewright.runtime import InputError
+from edgewright.verify.metrics import iou
 from edgewright.verify.progress import silent
 from edgewright.verify.sources import open_dataset
 
@@ -30,7 +35,7 @@ def reference(graph, tmp_path, classes=None, **options):
         (toys.yolox, {"decoded": True}, "yolox"),
         (toys.yolov5, {}, "yolov5"),
         (toys.gfl, {}, "nanodet"),
-        (toys.gfl, {"joined": True}, "nanodet-plus"),
+        (toys.gfl, {"joined": True}, "nanodet"),
         (toys.fastestdet, {}, "fastestdet"),
     ],
 )
@@ -38,7 +43,8 @@ def test_heads_are_known_at_any_size_and_class_count(build, options, family, cla
     found, model = reference(build(Toy(32 * classes, 96), classes, **options), tmp_path)
     assert (found, len(model.spec.names)) == (family, classes)
     assert model.spec.head.strides == ((16,) if family == "fastestdet" else (8, 16))
-    assert np.allclose(model.spec.head.anchors, toys.ANCHORS if family == "yolov5" else ())
+    anchors = {"yolov5": toys.ANCHORS, "fastestdet": [[96, 32 * classes]]}.get(family, ())
+    assert np.allclose(model.spec.head.anchors, anchors)
 
 
 @pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
@@ -67,6 +73,36 @@ def test_yolov5_without_its_decode_needs_anchors(tmp_path):
     _, bare = reference(toys.yolov5(Toy(), 3, decoded=False), tmp_path, anchors=np.ravel(toys.ANCHORS).tolist())
     _, whole = reference(toys.yolov5(Toy(), 3), tmp_path)
     np.testing.assert_allclose(*(model.pipeline("onnxruntime")(FRAME, 0.2).xyxy for model in (bare, whole)), atol=0.01)
+
+
+def test_yolov5_with_its_raw_maps_after_the_decode(tmp_path):
+    graph = toys.yolov5(Toy(), 3)
+    graph.outputs += [node.output for node in graph.nodes if node.attrs.get("perm") == [0, 1, 3, 4, 2]]
+    assert np.allclose(reference(graph, tmp_path)[1].spec.head.anchors, toys.ANCHORS)
+
+
+def test_a_score_filter_inside_is_refused(tmp_path):
+    toy = Toy()
+    (table,) = toys.yolox(toy, 3).outputs
+    with pytest.raises(InputError, match="score filter"):
+        reference(toy.done(table, toy.op("NonZero", toy.op("Greater", table, 0.5))), tmp_path)
+
+
+def test_a_point_offset_against_the_convention_is_worked_out(shared, val, monkeypatch):
+    monkeypatch.setitem(CONVENTIONS, "picodet", CONVENTIONS["picodet"]._replace(offset=0.0))
+    source = Source(shared / "models/picodet_s_320.onnx", Overrides(), [])
+    assert source.reference(open_dataset(val), silent)[0].spec.head.offset == 0.5
+
+
+def test_fastestdet_keeps_its_box_sizes_on_a_smaller_input(shared, val):
+    model, _ = Source(shared / "models/fastestdet.onnx", Overrides(), []).reference(None, silent)
+    model = Candidates(model, TARGETS["cpu"], None, [], []).whole
+    full, small = (m.pipeline("openvino") for m in (model, smaller(model)[2]))
+    ratios = []
+    for frame in open_dataset(val).frames():
+        a, b = full(frame, 0.6), small(frame, 0.5)
+        ratios += [np.ptp(b.xyxy[j, ::2]) / np.ptp(a.xyxy[i, ::2]) for i, j in np.argwhere(iou(a.xyxy, b.xyxy) > 0.4)]
+    assert np.median(ratios) == pytest.approx(1, abs=0.1)
 
 
 def test_an_unknown_box_formula_is_refused(tmp_path):

@@ -47,6 +47,9 @@ class TestVerdicts:
         halved = [replace(f, scores=f.scores / 2) for f in real[2]]
         assert judge(*real[:2], halved, labelled).verdict == "fail"
 
+    def test_inflated_scores_fail(self, real, labelled):
+        assert judge(*real[:2], [replace(f, scores=f.scores**0.7) for f in real[2]], labelled).verdict == "fail"
+
     @pytest.mark.parametrize("name", ["person", "dog", "clock"])
     def test_one_lost_class_fails(self, real, labelled, name):
         label = real[0].names.index(name)
