@@ -13,7 +13,8 @@ import resource
 import subprocess
 import sys
 import time
-from typing import Any, Iterable
+from collections.abc import Iterable
+from typing import Any
 
 import cv2
 import numpy as np
@@ -39,7 +40,7 @@ def coco_map(detect: stock.Stock, folder: Any = VAL, ids: Iterable[int] | None =
     rows = []
     for key in ids:
         xyxy, scores, classes = detect(cv2.imread(str(folder / "images" / truth.imgs[key]["file_name"])), 0.01)
-        for box, score, label in list(zip(xyxy, scores, classes))[:100]:
+        for box, score, label in list(zip(xyxy, scores, classes, strict=True))[:100]:
             rows.append([key, *box[:2], *(box[2:] - box[:2]), score, categories[label]])
     if not rows:
         return 0.0

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 import cv2
 import numpy as np
@@ -51,7 +52,7 @@ class Stock:
         if self.model.head == "gfl":
             levels = len(outputs) // 2
             parts = [self._level(i, outputs[i][0], outputs[levels + i][0], score) for i in range(levels)]
-            return tuple(np.concatenate(part) for part in zip(*parts))
+            return tuple(np.concatenate(part) for part in zip(*parts, strict=True))
         if self.model.head == "fastestdet":
             table = outputs[0][0].reshape(outputs[0].shape[1], -1).T
             rows = np.flatnonzero(table[:, 0] > score ** (1 / 0.6))

@@ -1,6 +1,11 @@
 """From a model file to a bundle. Runs on a workstation, with the `export` extra."""
 
-from edgewright.runtime.errors import require
+import sys
+
+from edgewright.runtime.errors import MissingExtraError, require
+
+if sys.version_info < (3, 10):
+    raise MissingExtraError("converting needs Python 3.10 or newer; convert on a workstation and copy the bundle here")
 
 # In this order, so that nothing imports ONNX Runtime before its telemetry is off.
 for _module in ("onnxruntime", "onnx", "onnxsim"):

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -36,18 +37,22 @@ def test_without_pictures_an_unverified_float_bundle_runs_on_either_engine(model
 
 
 @pytest.fixture
-def broken_int8(monkeypatch):
+def no_race(monkeypatch):
+    """The boldest variant wins, so that no test depends on timing."""
+    monkeypatch.setattr("edgewright.verify.judging.Judge.ranked", lambda _, choices: choices)
+
+
+@pytest.fixture
+def broken_int8(monkeypatch, no_race):
     """A quantiser that spoils the first layer, and is quick about it."""
 
     def spoil(model, *_):
         graph = model.graph.copy()
         conv = next(filter(graph.is_conv, graph.nodes))
         graph.set_weights(conv, graph.weights(conv)[0] * 0.05, graph.weights(conv)[1])
-        return candidates.replace(model, graph=graph), []
+        return replace(model, graph=graph), []
 
     monkeypatch.setattr(candidates, "quantise", spoil)
-    # The order of the race is noise between two float graphs.
-    monkeypatch.setattr("edgewright.verify.judging.Judge.ranked", lambda _, choices: choices)
 
 
 def test_auto_ships_float_when_int8_fails_and_says_why(broken_int8, model, calib, val, tmp_path):
@@ -69,11 +74,11 @@ def test_an_int8_bundle_that_failed_is_never_run(broken_int8, model, calib, val,
         Detector(tmp_path / "out")
 
 
-def test_a_camera_bundle_of_two_classes_is_right_on_other_frames(model, val, picture, tmp_path):
+def test_a_camera_bundle_of_two_classes_is_right_on_other_frames(no_race, model, val, picture, tmp_path):
     options = {"frame": (1280, 720), "classes": ["Bear", "person"], "precision": "fp32"}
     (result,) = convert(model, tmp_path / "out", data=val, max_drop=5, **options).targets
     assert result.verdict == "pass"
-    assert any("320x192" in graph.name for graph in (tmp_path / "out/cpu").iterdir()) or len(result.graphs) == 1
+    assert result.graphs[0].endswith("at-320x192.onnx")
     detector = Detector(tmp_path / "out")
     found = detector(picture)
     assert (detector.names, found.labels[0]) == (["bear", "person"], 0)

@@ -62,8 +62,12 @@ class TestVerdicts:
             assert judge(real[0], blind, blind, labelled).verdict == "inconclusive"
 
     def test_twenty_pictures_and_a_borderline_engine_are_inconclusive(self, real, labelled):
+        # Borderline: the limit is just what this engine truly loses, over the whole set.
         borderline = shifted(real[2], 3.3 if labelled else 1.4)
-        outcome = judge(*real[:2], borderline, labelled, count=20)
+        whole = judge(*real[:2], borderline, labelled)
+        limit = whole.drop if labelled else whole.disagreement / parity.DISAGREEMENT_A_POINT
+        assert 0.5 < limit < 2
+        outcome = judge(*real[:2], borderline, labelled, count=20, max_drop=limit)
         assert outcome.verdict == "inconclusive"
         assert "decide" in outcome.reasons[0]
 
