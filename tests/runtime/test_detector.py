@@ -1,8 +1,10 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -134,6 +136,13 @@ def test_a_damaged_engine_cache_is_rebuilt(bundle, picture):
     for blob in bundle.glob("engines/**/*.blob"):
         blob.write_bytes(blob.read_bytes()[:1000])
     assert np.array_equal(Detector(bundle)(picture).xyxy, expected.xyxy)
+
+
+def test_a_bundle_of_format_1_still_opens(tmp_path):
+    """The folder holds a toy network, and is never written again. The score is the one that its source file gave."""
+    folder = shutil.copytree(Path(__file__).parent / "format1", tmp_path / "old")
+    found = Detector(folder)(np.tile(np.arange(96, dtype=np.uint8)[None, :, None] * 2, (64, 1, 3)))
+    assert (found.scores[0], found.labels[0]) == (pytest.approx(0.4028, abs=2e-4), 8)
 
 
 def test_an_interrupted_write_leaves_the_old_folder(tmp_path):
