@@ -85,19 +85,17 @@ class Candidates:
     def smaller(self, model: Model) -> list[Model]:
         return [self._shaped(small) for small in smaller(model)]
 
-    def diagnose(self, engine: str | None) -> str:
-        """Which stage moves the boxes most. `engine` is the one that ran the last stage, if it is here."""
+    def diagnose(self, engine: str) -> str:
+        """Which stage moves the boxes most. `engine` is the one that ran the last stage."""
         assert self._pictures
         frames = [shrunk(frame, self.whole.spec.input) for frame in self._pictures.frames(_DIAGNOSIS_PICTURES)]
         stages = [("passes", self.whole), ("fitting", self.shaped), *filter(None, [self._reduced])]
         literal = replace(bulk(), literal=True)
-        pipelines = [model.pipeline("onnxruntime", literal) for model in (self._reference, *dict(stages).values())]
-        names = [name for name, _ in stages]
-        if engine:
-            pipelines.append(stages[-1][1].pipeline(engine, bulk()))
-            names.append("engine")
+        pipelines = [model.pipeline("onnxruntime", literal) for model in (self._reference, *(m for _, m in stages))]
+        pipelines.append(stages[-1][1].pipeline(engine, bulk()))
+        names = [*(name for name, _ in stages), "engine"]
         harms = {name: Harm(before, frames)(after) for name, before, after in zip(names, pipelines, pipelines[1:])}
-        if engine and self._reduced:
+        if self._reduced:
             # Two sound runs of a rounded graph round differently, so only what the engine adds to that counts.
             harms["engine"] = max(0.0, Harm(pipelines[-3], frames)(pipelines[-1]) - harms[self._reduced[0]])
         worst = max(harms, key=harms.__getitem__)
