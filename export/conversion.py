@@ -7,14 +7,19 @@ from contextlib import closing
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from edgewright.export.candidates import Candidates, Quantised
+from edgewright.export.candidates import Candidates
 from edgewright.export.conventions import Overrides
 from edgewright.export.handing import hand_over
 from edgewright.export.holding import Shelf, frame_sizes
+from edgewright.export.hosted.candidates import HostedCandidates, narrowed
+from edgewright.export.hosted.inputs import recorded
+from edgewright.export.hosted.model import HostedModel
+from edgewright.export.model import Model
+from edgewright.export.offering import Offering, Quantised
 from edgewright.export.pictures import share_out, turned
 from edgewright.export.request import Request
 from edgewright.export.shipping import make_offer, ship
@@ -68,11 +73,13 @@ def convert(
     judged = judged and relabel(judged, source.names, source.kept_names)
     calibration = calibration and _unlabelled(calibration)
     notes = [note for found in (judged, calibration) if found for note in found.notes]
+    if source.hosted:
+        request = narrowed(request, source.hosted, notes)
     try:
         with new_folder(folder) as path, closing(Shelf(path, progress)) as shelf:
             draft = Draft(path)
             calibration, judged = (found and shelf.videos(found) for found in (calibration, judged))
-            if precision == "fp32" or not (calibration or judged):
+            if request.precision == "fp32" or not (calibration or judged):
                 calibration, judged = calibration or judged, judged or calibration
             else:
                 calibration, judged, seen = share_out(calibration, judged, np.random.default_rng(seed), notes, progress)
@@ -80,15 +87,8 @@ def convert(
             notes += turned(judged) if judged else []
             reference, how = source.reference(calibration, progress)
             notes.insert(0, how)
-            if calibration and precision != "fp32":
-                calibration, sizes = shelf.resized(calibration, reference.spec)
-            else:
-                sizes = frame_sizes(calibration) if calibration and not frame else []
-            offers = []
-            quantised: Quantised = {}
-            for target in chosen:
-                candidates = Candidates(reference, target, calibration, [frame] if frame else sizes, notes, quantised)
-                offers.append(make_offer(draft, candidates, request, progress))
+            offerings = _offerings(reference, request, calibration, shelf, notes, progress)
+            offers = [make_offer(draft, candidates, request, progress) for candidates in offerings]
             made = {
                 "edgewright": version("edgewright"),
                 "model": source.path.name,
@@ -124,6 +124,28 @@ def convert(
     except OSError as error:
         raise InputError(f"{output}: cannot be written ({error.strerror})") from None
     return report
+
+
+def _offerings(
+    reference: Model | HostedModel,
+    request: Request,
+    pictures: Dataset | None,
+    shelf: Shelf,
+    notes: list[str],
+    progress: Progress,
+) -> Iterator[Offering]:
+    """One for each target."""
+    quantised: Quantised = {}
+    calibrating = pictures if request.precision != "fp32" else None
+    if isinstance(reference, HostedModel):
+        inputs = recorded(reference, calibrating, progress) if calibrating else {}
+        return (HostedCandidates(reference, target, pictures, inputs, notes, quantised) for target in request.targets)
+    if calibrating:
+        pictures, sizes = shelf.resized(calibrating, reference.spec)
+    else:
+        sizes = frame_sizes(pictures) if pictures and not request.frame else []
+    sizes = [request.frame] if request.frame else sizes
+    return (Candidates(reference, target, pictures, sizes, notes, quantised) for target in request.targets)
 
 
 def _datasets(calib: Any, data: Any, split: str | None) -> tuple[Dataset | None, Dataset | None]:

@@ -14,6 +14,8 @@ import onnx
 from edgewright.export.conventions import Overrides
 from edgewright.export.external import nodes_of
 from edgewright.export.graph import Graph
+from edgewright.export.hosted.candidates import refusal
+from edgewright.export.hosted.model import HostedModel
 from edgewright.export.lowering import refusals
 from edgewright.export.read import MAX_BYTES, read_onnx
 from edgewright.export.source import Source
@@ -40,8 +42,11 @@ def describe_model(model: str | os.PathLike[str], overrides: Overrides | None = 
         facts["refused"] = str(error).removeprefix(f"{path}: ")
         targets: dict[str, str | None] = dict.fromkeys(TARGETS, facts["refused"])
     else:
-        spec, targets = reference.spec, refusals(reference.graph)
+        spec = reference.spec
         facts.update(family=source.family, input=str(spec.input), classes=spec.names, guessed=spec.guessed)
+        if isinstance(reference, HostedModel):
+            return _hosted(path, reference) | facts
+        targets = refusals(reference.graph)
         if own is None:
             own = reference.graph.to_onnx()
             own.producer_name = "a checkpoint, as edgewright exports it"
@@ -60,6 +65,30 @@ def describe_model(model: str | os.PathLike[str], overrides: Overrides | None = 
         "multiply_adds": _multiply_adds(own, path, overrides.size),
         **facts,
         "targets": targets,
+    }
+
+
+def _hosted(path: Path, model: HostedModel) -> dict[str, Any]:
+    """All of its stages together, each run once."""
+    protos = {name: graph.to_onnx().graph for name, graph in model.stages.items()}
+
+    def ports(side: str) -> list[dict[str, Any]]:
+        return [
+            _value(x) | {"name": f"{name}: {x.name}"} for name, proto in protos.items() for x in getattr(proto, side)
+        ]
+
+    learnt = sum(_parameters(proto, list(proto.node)) for proto in protos.values())
+    return {
+        "path": str(path),
+        "bytes": path.stat().st_size if path.is_file() else None,
+        "producer": "a checkpoint, as edgewright exports it",
+        "opset": next((graph.opset for graph in model.stages.values()), None),
+        "inputs": ports("input"),
+        "outputs": ports("output"),
+        "operators": dict(Counter(node.op_type for proto in protos.values() for node in proto.node).most_common()),
+        "parameters": learnt + sum(table.size for table in model.tables.values()),
+        "multiply_adds": sum(sum(graph.multiply_adds().values()) for graph in model.stages.values()) or None,
+        "targets": {name: refusal(model, target) for name, target in TARGETS.items()},
     }
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from importlib.util import find_spec
 
-from edgewright.export.candidates import Candidate, Candidates, listed
 from edgewright.export.guess import shrunk
 from edgewright.export.harm import Harm
+from edgewright.export.offering import Candidate, Offering, listed
 from edgewright.verify.reference import bulk
 
 _PICTURES = 24
@@ -20,12 +20,13 @@ _ADVICE = {
 }
 
 
-def diagnose(candidates: Candidates, candidate: Candidate, engine: str | None) -> str:
+def diagnose(candidates: Offering, candidate: Candidate, engine: str | None) -> str:
     """Which stage moves the boxes most. `engine` is the one that ran the last stage, unless it was simulated."""
     assert candidates.pictures
     whole, last, precision = candidates.whole, candidate.model, candidate.precision
     frames = [shrunk(frame, whole.spec.input) for frame in candidates.pictures.frames(_PICTURES)]
-    stages = {"passes": whole, "fitting": replace(whole, spec=last.spec, shapes=last.shapes)}
+    hosted, stages = bool(whole.spec.host), {"passes": whole}
+    stages |= {} if hosted else {"fitting": replace(whole, spec=last.spec, shapes=last.shapes)}
     stages |= {} if precision == "fp32" else {precision: last}
     literal = replace(bulk(), literal=True)
     pipelines = [model.pipeline("onnxruntime", literal) for model in (candidates.reference, *stages.values())]
@@ -41,5 +42,6 @@ def diagnose(candidates: Candidates, candidate: Candidate, engine: str | None) -
     if worst == "int8":
         text += f"; most in {listed(layers)}" if layers else "; spread over many layers"
     extra = "" if find_spec("torch") else " with the [train] extra"
-    advice = _ADVICE[worst].format(tune="tune for longer, " if candidate.tuned else f"try --tune 10{extra}, ")
+    tune = "tune for longer, " if candidate.tuned else f"try --tune 10{extra}, "
+    advice = _ADVICE[worst].format(tune="" if hosted else tune)
     return f"{text}; {advice}" if harms[worst] > 0.1 else f"{text}; none explains the verdict"

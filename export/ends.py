@@ -79,5 +79,17 @@ def add_input(graph: Graph, given: Input) -> Graph:
         x = graph.add("Sub", [x, graph.constant(mean)])
     x = graph.add("Mul", [x, graph.constant(1 / std)])
     graph.add("Gather", [x, graph.constant(order, np.int64)], graph.input, axis=1)
-    graph.inputs = {"image": ((1, given.height, given.width, 3), np.dtype(np.uint8))}
+    return _taking(graph, np.uint8)
+
+
+def add_features(graph: Graph) -> Graph:
+    """For a stage that reads floats."""
+    graph = graph.copy()
+    graph.add("Transpose", ["image"], graph.input, perm=[0, 3, 1, 2])
+    return _taking(graph, np.float32)
+
+
+def _taking(graph: Graph, dtype: type) -> Graph:
+    rows, channels, height, width = graph.inputs[graph.input][0]
+    graph.inputs = {"image": ((rows, height, width, channels), np.dtype(dtype))}
     return graph.tidy()

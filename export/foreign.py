@@ -13,6 +13,7 @@ from edgewright.export.source import Source
 from edgewright.export.stated import is_checkpoint
 from edgewright.export.write import Draft
 from edgewright.runtime.bundle import Manifest
+from edgewright.runtime.errors import InputError
 from edgewright.verify.classes import relabel
 from edgewright.verify.foreign.verdict import Candidate
 from edgewright.verify.outcome import Report
@@ -39,6 +40,8 @@ def verify_engine(
     candidate = Candidate(Path(engine), max_drop, runtime, pixels, report, report_pictures)
     dataset = open_dataset(data, split)
     source = Source(Path(reference), overrides or Overrides(), [dataset], classes)
+    if source.hosted:
+        raise InputError(f"{reference}: a program on the host runs it, so no single engine can stand for it")
     dataset = relabel(dataset, source.names, source.kept_names)
     model, how = source.reference(dataset, progress, calibrating=False)
     made = {"edgewright": version("edgewright"), "model": source.path.name, "model_sha256": source.digest}

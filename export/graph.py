@@ -109,6 +109,11 @@ class Graph:
         other.inputs = {self.input: (shape, self.inputs[self.input][1])}
         return other
 
+    def with_open_size(self) -> Graph:
+        """A picture's graph then takes each window. A stage with rows of crops or features has just one shape."""
+        shape, dtype = self.inputs[self.input]
+        return self.with_input_shape((1, None, None, 3) if shape[0] == 1 and dtype == np.uint8 else shape)
+
     def shapes(self) -> dict[str, Shape]:
         graph = self._outline().graph
         return {value.name: _shape(value) for value in (*graph.input, *graph.value_info, *graph.output)}
@@ -182,8 +187,8 @@ class Graph:
         work = {}
         for node in self.nodes:
             if node.op in ("Conv", "ConvTranspose"):
-                pixels = shapes[node.output if node.op == "Conv" else node.inputs[0]][2:]
-                work[node.output] = int(np.prod(shapes[node.inputs[1]]) * np.prod(pixels))
+                rows, _, *pixels = shapes[node.output if node.op == "Conv" else node.inputs[0]]
+                work[node.output] = int(np.prod(shapes[node.inputs[1]]) * np.prod(pixels)) * max(rows, 1)
             elif node.op in ("MatMul", "Gemm"):
                 inner = shapes[node.inputs[0]][0 if node.attrs.get("transA") else -1]
                 work[node.output] = int(np.prod(shapes[node.output]) * inner)

@@ -61,8 +61,8 @@ def to_half(source: Graph, inputs: Iterable[np.ndarray]) -> tuple[Graph, list[st
 
 def peaks(graph: Graph, inputs: Iterable[np.ndarray]) -> dict[str, float]:
     """The largest magnitude of each float tensor."""
-    names = [name for name, dtype in graph.types().items() if dtype == np.float32 and name not in graph.inputs]
-    probe = graph.with_input_shape((1, None, None, 3))
+    names = [name for name, dtype in graph.types().items() if dtype == np.float32]
+    probe = graph.with_open_size()
     probe.outputs = [probe.add("ReduceMax", [probe.add("Abs", [name])], keepdims=0) for name in names]
     run = literal(probe.tidy())
     return dict(zip(names, np.max([list(run({graph.input: pixels}).values()) for pixels in inputs], axis=0)))

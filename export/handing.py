@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Sequence
 
 from edgewright.export import handover
+from edgewright.export.candidates import Candidates
 from edgewright.export.handover.parcel import Job, trtexec
 from edgewright.export.model import Model
 from edgewright.export.shipping import Offer, as_unverified, simulate
@@ -19,6 +20,9 @@ from edgewright.verify.outcome import Report
 def hand_over(draft: Draft, judge: Judge, offer: Offer, chosen: Variant, kinds: Sequence[str], report: Report) -> None:
     """`chosen` is the variant whose result the report ends in."""
     target, shipped = offer.candidates.target, report.targets[-1]
+    if not isinstance(offer.candidates, Candidates):
+        # Its graphs are of no use without their program.
+        return
     line = trtexec(target, chosen.precision, chosen.exact, chosen.graphs[0].path, "model.plan")
     report.notes.append(f"{target.name}: for a plan without edgewright, run in the bundle: {line}")
     for kind in (kind for kind in kinds if handover.applies(kind, target)):

@@ -61,6 +61,11 @@ def simplified(model: onnx.ModelProto, path: Path, size: tuple[int, int] | None,
     # Ultralytics states the height and width that it exported at, even where it leaves them open.
     sides = re.fullmatch(r"\[(\d+), (\d+)\]", stated.get("imgsz", ""))
     _fix_input(graph, path, size, (int(sides[2]), int(sides[1])) if sides else None)
+    return cleaned(graph, path)
+
+
+def cleaned(graph: Graph, path: Path, tag: str = "") -> Graph:
+    """In FP32, with its constants folded. Its names all have the tag, which keeps apart those of a model's stages."""
     widen(graph)
     try:
         model = graph.to_onnx()
@@ -70,7 +75,7 @@ def simplified(model: onnx.ModelProto, path: Path, size: tuple[int, int] | None,
         if graph.opset < OPSET:
             model = folded(onnx.version_converter.convert_version(model, OPSET))
         graph = Graph.from_onnx(model)
-        _rename(graph)
+        _rename(graph, tag)
         _spell_out_padding(graph)
     except Exception as error:
         raise InputError(f"{path}: the graph cannot be simplified ({gist(error)})") from None
@@ -122,11 +127,11 @@ def widen(graph: Graph) -> None:
                 node.attrs["value"] = onnx.numpy_helper.from_array(value.astype(np.float32))
 
 
-def _rename(graph: Graph) -> None:
+def _rename(graph: Graph, tag: str) -> None:
     """Keep the file's names readable, but unable to clash with ours or to confuse an engine's layer lists."""
     names = [*graph.inputs, *graph.constants, *graph.producers()]
     plain = str.maketrans("/,~", "..-")
-    new = {name: f"{name.translate(plain).strip('.')}@{index}" for index, name in enumerate(names) if name}
+    new = {name: f"{name.translate(plain).strip('.')}@{tag}{index}" for index, name in enumerate(names) if name}
     for node in graph.nodes:
         node.inputs, node.outputs = ([new.get(name, "") for name in side] for side in (node.inputs, node.outputs))
     graph.inputs = {new[name]: value for name, value in graph.inputs.items()}

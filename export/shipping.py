@@ -6,9 +6,10 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgewright.export.candidates import Candidate, Candidates
 from edgewright.export.diagnosis import diagnose
+from edgewright.export.hosted.model import HostedModel
 from edgewright.export.model import Model
+from edgewright.export.offering import Candidate, Offering
 from edgewright.export.request import Request
 from edgewright.export.write import Draft
 from edgewright.runtime.bundle import Variant
@@ -23,7 +24,7 @@ from edgewright.verify.reference import bulk
 class Offer:
     """The variants of one target that are in the draft."""
 
-    candidates: Candidates
+    candidates: Offering
     variants: list[Variant]
     """From the boldest to the safest."""
     smaller: list[Variant]
@@ -31,15 +32,15 @@ class Offer:
     """One for each of `variants`."""
 
 
-def make_offer(draft: Draft, candidates: Candidates, request: Request, progress: Progress) -> Offer:
+def make_offer(draft: Draft, candidates: Offering, request: Request, progress: Progress) -> Offer:
     target, precisions = candidates.target, request.precisions(candidates.target)
     made = [candidates.reduced(name, request.seed, progress, request.tune) for name in precisions if name != "fp32"]
     if "fp32" in precisions:
         # On an accelerator, one more variant would cost minutes of building.
-        spare = target.cpu and bool(candidates.shaped.shapes)
+        spare = target.cpu and candidates.shaped is not candidates.whole
         made += [Candidate("fp32", model) for model in (candidates.shaped, *[candidates.whole] * spare)]
 
-    def add(precision: str, model: Model) -> Variant:
+    def add(precision: str, model: Model | HostedModel) -> Variant:
         return draft.add_model(candidates.ended(model), target, precision, candidates.work)
 
     smaller = [add(made[0].precision, model) for model in candidates.smaller(made[0].model)] if request.min_fps else []
@@ -107,7 +108,7 @@ def _simulated(judge: Judge, offer: Offer, report: Report) -> list[Variant]:
     return [variant for variant, _ in kept]
 
 
-def simulate(judge: Judge, blank: Result, model: Model) -> Result:
+def simulate(judge: Judge, blank: Result, model: Model | HostedModel) -> Result:
     """Accuracy of another device's graph, run here with no INT8 fused. It proves nothing about the device."""
     return judge.judged(blank, model.pipeline("onnxruntime", replace(bulk(), literal=blank.precision == "int8")))
 

@@ -12,10 +12,11 @@ from edgewright.calib_data import conveyor
 from edgewright.export import guess
 from edgewright.export.conventions import CONVENTIONS, Overrides, as_spec, class_names
 from edgewright.export.ends import add_input, cut_decode
-from edgewright.export.heads import recognise
+from edgewright.export.heads import Layout, recognise
+from edgewright.export.hosted.model import HostedModel
 from edgewright.export.model import Model
 from edgewright.export.read import TAKES_BYTES, read_onnx
-from edgewright.export.stated import is_checkpoint, read_checkpoint, stated
+from edgewright.export.stated import Staging, is_checkpoint, read_checkpoint, stated
 from edgewright.runtime.errors import InputError, gist
 from edgewright.runtime.spec import Input, Spec
 from edgewright.verify.classes import plain
@@ -30,30 +31,31 @@ class Source:
         self, path: Path, overrides: Overrides, datasets: Sequence[Dataset], classes: Sequence[str] | None = None
     ) -> None:
         self.path, self._overrides = path, overrides
-        read = read_checkpoint if is_checkpoint(path) else read_onnx
-        self._graph, metadata = read(path, overrides.size)
+        read = (read_checkpoint if is_checkpoint(path) else read_onnx)(path, overrides.size)
+        self._staging = read if isinstance(read, Staging) else None
+        self._stated: Spec | None
+        if isinstance(read, Staging):
+            self.family, self._stated, metadata = read.arch, read.spec, dict[str, str]()
+            head, count = read.spec.head, len(read.spec.names)
+            if overrides.for_input().keys() - ({"color", "mean", "std"} if read.graphs else set()):
+                raise InputError(f"{path}: {read.arch} prepares a frame in its own way, so those options do not apply")
+        else:
+            self._graph, metadata = read
+            self._layout, self._stated = self._understood(metadata)
+            self.family, head, count = self._layout.family, self._layout.head, self._layout.classes
         if TAKES_BYTES in metadata:
             self._overrides = overrides = replace(overrides, mean=overrides.mean or [0], std=overrides.std or [1])
-        try:
-            own = stated(self._graph, metadata)
-            layout = own[0] if own else recognise(self._graph, overrides.anchors)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise InputError(f"{path}: ONNX Runtime cannot run its last layers ({gist(error)})") from None
-        self._layout, self.family = layout, layout.family
-        self._stated: Spec | None = own[1] if own else None
         if self._stated and overrides.names is None and "names" not in self._stated.guessed:
             self.names, names_guessed = self._stated.names, False
         else:
             assumed = self._stated.names if self._stated else ()
-            self.names, names_guessed = class_names(path, layout.classes, metadata, datasets, overrides.names, assumed)
-        self._keep = list(range(layout.classes)) if classes is None else self._indexes(classes)
+            self.names, names_guessed = class_names(path, count, metadata, datasets, overrides.names, assumed)
+        self._keep = list(range(count)) if classes is None else self._indexes(classes)
         self.kept_names = tuple(self.names[index] for index in self._keep)
         if not 0 <= (overrides.iou or 0) <= 1 or not 0 <= (overrides.offset or 0) <= 1:
             raise InputError("--iou and --offset must be from 0 to 1")
-        if overrides.offset is not None and layout.head.kind != "gfl":
-            raise InputError(f"{path}: --offset does not apply to a {layout.head.kind} head")
+        if overrides.offset is not None and head.kind != "gfl":
+            raise InputError(f"{path}: --offset does not apply to a {head.kind} head")
         if self._stated:
             if overrides.anchors is not None:
                 raise InputError(f"{path}: states its own head, so --anchors does not apply")
@@ -64,14 +66,29 @@ class Source:
             return
         convention = CONVENTIONS[self.family]
         _, _, height, width = self._graph.inputs[self._graph.input][0]
-        open_fields = ["color", "mean", "std", "fit", *["offset"] * (layout.head.kind == "gfl")]
+        open_fields = ["color", "mean", "std", "fit", *["offset"] * (head.kind == "gfl")]
         guessed = (*(name for name in open_fields if getattr(overrides, name) is None), *["names"] * names_guessed)
-        self._spec = as_spec(Spec(Input(width, height), layout.head, self.names, 0, guessed), convention, overrides)
+        self._spec = as_spec(Spec(Input(width, height), head, self.names, 0, guessed), convention, overrides)
+
+    def _understood(self, metadata: dict[str, str]) -> tuple[Layout, Spec | None]:
+        try:
+            return stated(self._graph, metadata) or (recognise(self._graph, self._overrides.anchors), None)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise InputError(f"{self.path}: ONNX Runtime cannot run its last layers ({gist(error)})") from None
 
     @property
     def digest(self) -> str:
         """Of the file; or, for a folder or a name, of the network that came from it."""
+        if self._staging and not self.path.is_file():
+            return hashlib.sha256(b"".join(graph.to_bytes() for graph, _ in self._staging.graphs.values())).hexdigest()
         return hashlib.sha256(self.path.read_bytes() if self.path.is_file() else self._graph.to_bytes()).hexdigest()
+
+    @property
+    def hosted(self) -> HostedModel | None:
+        """The detector, if a program on the host runs it."""
+        return self._staging.model(self._spec) if self._staging else None
 
     def _indexes(self, classes: Sequence[str]) -> list[int]:
         index = {plain(name): label for label, name in enumerate(self.names)}
@@ -83,7 +100,9 @@ class Source:
                 )
         return list(dict.fromkeys(index[plain(name)] for name in classes))
 
-    def reference(self, pictures: Dataset | None, progress: Progress, calibrating: bool = True) -> tuple[Model, str]:
+    def reference(
+        self, pictures: Dataset | None, progress: Progress, calibrating: bool = True
+    ) -> tuple[Model | HostedModel, str]:
         """The model as the user's file computes it, and a line on how its input was chosen."""
         if pictures and calibrating and not (self._stated and self._stated.names == conveyor.NAMES):
             _refuse_the_demo(pictures)
@@ -100,6 +119,10 @@ class Source:
             how = f"{self.family}'s convention" if spec == self._spec else "clearly better than the convention"
             how += f", checked on {len(frames)} pictures"
         how += "; with the options given" if self._overrides.for_input() else ""
+        if self._staging and spec.host:
+            labels = tuple(self._keep.index(label) if label in self._keep else -1 for label in range(len(self.names)))
+            host = replace(spec.host, labels=() if self.kept_names == self.names else labels)
+            return self._staging.model(replace(spec, names=self.kept_names, host=host)), f"input: {spec.input} ({how})"
         offset = f", offset {spec.head.offset:g}" * (spec.head.kind == "gfl")
         graph = add_input(cut_decode(self._graph, self._layout, self._keep), spec.input)
         return Model(graph, replace(spec, names=self.kept_names)), f"input: {spec.input}{offset} ({how})"

@@ -9,15 +9,17 @@ import json
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Mapping
+from typing import TYPE_CHECKING, Mapping, NamedTuple
 
 import numpy as np
 import onnx
 
+from edgewright.export.ends import add_features, add_input
 from edgewright.export.execute import literal
 from edgewright.export.graph import Graph
 from edgewright.export.heads import Layout, Level
-from edgewright.export.read import STATED, simplified
+from edgewright.export.hosted.model import HostedModel
+from edgewright.export.read import STATED, cleaned, simplified
 from edgewright.runtime.errors import InputError, gist
 from edgewright.runtime.spec import Spec
 
@@ -25,6 +27,24 @@ if TYPE_CHECKING:
     from edgewright.models.exporting import Exported
 
 _TOLERANCE = 2e-3
+_NAMES_A_STAGE = 10**6
+
+
+class Staging(NamedTuple):
+    """A detector that a program on the host runs, before its graphs have their inputs."""
+
+    arch: str
+    spec: Spec
+    graphs: dict[str, tuple[Graph, bool]]
+    """Each stage, and whether it reads pixels."""
+    outputs: dict[str, list[str]]
+    tables: dict[str, np.ndarray]
+
+    def model(self, spec: Spec) -> HostedModel:
+        stages = {
+            name: add_input(x, spec.input) if pixels else add_features(x) for name, (x, pixels) in self.graphs.items()
+        }
+        return HostedModel(stages, self.outputs, spec, self.tables)
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -37,24 +57,38 @@ def is_checkpoint(path: Path) -> bool:
     return torch_file or (start[:1] != b"\x08" and path.suffix.lower() != ".onnx")
 
 
-def read_checkpoint(path: Path, size: tuple[int, int] | None = None) -> tuple[Graph, dict[str, str]]:
-    """As `read_onnx`. The graph is checked against torch."""
+def read_checkpoint(path: Path, size: tuple[int, int] | None = None) -> tuple[Graph, dict[str, str]] | Staging:
+    """As `read_onnx`, unless a program on the host runs the detector. Graphs are checked against torch."""
     from edgewright.models import require_torch
 
     require_torch()
-    from edgewright.models.exporting import export
+    from edgewright.models.exporting import Stages, export
 
-    return checked(export(path, size), path, size)
+    exported = export(path, size)
+    if not isinstance(exported, Stages):
+        return checked(exported, path, size)
+    graphs, outputs = {}, {}
+    for index, (name, (stage, pixels)) in enumerate(exported.graphs.items()):
+        graph = cleaned(Graph.from_onnx(stage.model), path, name)
+        _check(graph, stage, path)
+        # New names, too, have to differ between stages.
+        graph.serial = index * _NAMES_A_STAGE
+        graphs[name], outputs[name] = (graph, pixels), [port.name for port in stage.model.graph.output]
+    return Staging(exported.arch, exported.spec, graphs, outputs, exported.tables)
 
 
 def checked(exported: Exported, path: Path, size: tuple[int, int] | None) -> tuple[Graph, dict[str, str]]:
     graph = simplified(exported.model, path, size)
+    _check(graph, exported, path)
+    return graph, statement(exported.arch, exported.spec)
+
+
+def _check(graph: Graph, exported: Exported, path: Path) -> None:
     for found, expected in zip(literal(graph)({graph.input: exported.sample}).values(), exported.expected):
         close = np.abs(found - expected) <= _TOLERANCE * max(1, np.abs(expected).max())
         # A graph that picks peaks or the best rows may break a near tie the other way.
         if close.mean() < (0.5 if exported.selects else 1):
             raise InputError(f"{path}: the ONNX export of {exported.arch} does not compute what torch does")
-    return graph, statement(exported.arch, exported.spec)
 
 
 def statement(arch: str, spec: Spec) -> dict[str, str]:
@@ -63,7 +97,9 @@ def statement(arch: str, spec: Spec) -> dict[str, str]:
 
 def compact_onnx(checkpoint: Path) -> bytes:
     """A checkpoint as an ONNX file that converts without torch. Kernels are stored in half precision."""
-    graph, metadata = read_checkpoint(checkpoint)
+    read = read_checkpoint(checkpoint)
+    assert not isinstance(read, Staging)
+    graph, metadata = read
     for conv in list(filter(graph.is_conv, graph.nodes)):
         conv.inputs[1] = graph.add(
             "Cast", [graph.constant(graph.weights(conv)[0], np.float16)], to=onnx.TensorProto.FLOAT
@@ -81,6 +117,8 @@ def stated(graph: Graph, metadata: Mapping[str, str]) -> tuple[Layout, Spec] | N
         facts = json.loads(metadata[STATED])
         spec, shapes = Spec.from_dict(facts["spec"]), graph.shapes()
         head, count = spec.head, len(spec.names)
+        if spec.host:
+            raise ValueError("one graph cannot be a host program")
         if shapes[graph.input][2:] != (spec.input.height, spec.input.width):
             raise ValueError("the input has another size")
         if not all(isinstance(name, str) for name in spec.names) or not 0 <= spec.iou <= 1:

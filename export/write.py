@@ -14,6 +14,7 @@ from typing import Mapping
 import numpy as np
 
 from edgewright.export.harm import Harm
+from edgewright.export.hosted.model import HostedModel
 from edgewright.export.model import Model
 from edgewright.export.targets import Target
 from edgewright.runtime.bundle import (
@@ -27,7 +28,7 @@ from edgewright.runtime.bundle import (
     Variant,
     read_manifest,
 )
-from edgewright.runtime.engines import ENGINES
+from edgewright.runtime.engines import ENGINES, NO_GRAPH
 from edgewright.runtime.errors import BundleError, InputError
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.report import REPORT, is_ours
@@ -74,32 +75,50 @@ class Draft:
         np.savez_compressed(stream, **arrays)  # type: ignore[arg-type]
         return self.add(path, stream.getvalue())
 
-    def add_reference(self, model: Model, pictures: Dataset | None, notes: list[str]) -> Variant:
+    def add_reference(self, model: Model | HostedModel, pictures: Dataset | None, notes: list[str]) -> Variant:
         """A fault of OpenVINO's would be in the reference and the candidate alike, so ONNX Runtime checks it."""
         variant = self.add_model(model, None, "fp32", {})
-        frames = list(pictures.frames(_CHECKED_PICTURES)) if pictures else []
+        frames = list(pictures.frames(_CHECKED_PICTURES)) if pictures and variant.graphs else []
         if frames and Harm(model.pipeline("onnxruntime"), frames)(model.pipeline("openvino")) > _SAME_BOXES:
             notes.append("OpenVINO and ONNX Runtime disagree on the float model, so the reference runs in ONNX Runtime")
             return replace(variant, engines=("onnxruntime",))
         return variant
 
-    def add_model(self, model: Model, target: Target | None, precision: str, work: dict[str, int]) -> Variant:
+    def add_model(
+        self, model: Model | HostedModel, target: Target | None, precision: str, work: dict[str, int]
+    ) -> Variant:
         """Without a target, as the reference."""
         given = model.spec.input
         stem = f"{folder_of(target) if target else 'reference'}/{precision}-{given.width}x{given.height}"
-        stage = STANDALONE if model.standalone else "network"
-        graphs = []
-        for window in model.windows:
-            suffix = "" if window == model.windows[-1] else f"-at-{window.width}x{window.height}"
-            path = self.add(f"{stem}{suffix}.onnx", model.graph_for(window).to_bytes())
-            graphs.append(GraphFile(path, *window, stage))
-        sparse = self.add_arrays(f"{stem}-classes.npz", model.sparse) if model.sparse else None
-        variant = Variant("reference", precision, ENGINES, given, tuple(graphs), work, sparse, exact=model.exact)
+        variant = Variant("reference", precision, ENGINES, given, (), work, exact=model.exact)
+        if isinstance(model, HostedModel):
+            variant = self._with_stages(variant, model, stem)
+        else:
+            variant = self._with_windows(variant, model, stem)
         if not target:
             return variant
         self._offered.update(variant.files)
         engines = target.engines[:1] if precision == "int8" else target.engines
         return replace(variant, target=target.name, engines=engines, machine=target.machine, tensorrt=target.tensorrt)
+
+    def _with_windows(self, variant: Variant, model: Model, stem: str) -> Variant:
+        graphs = []
+        for window in model.windows:
+            suffix = "" if window == model.windows[-1] else f"-at-{window.width}x{window.height}"
+            path = self.add(f"{stem}{suffix}.onnx", model.graph_for(window).to_bytes())
+            graphs.append(GraphFile(path, *window, STANDALONE if model.standalone else "network"))
+        sparse = self.add_arrays(f"{stem}-classes.npz", model.sparse) if model.sparse else None
+        return replace(variant, graphs=tuple(graphs), sparse_head=sparse)
+
+    def _with_stages(self, variant: Variant, model: HostedModel, stem: str) -> Variant:
+        graphs = []
+        for name, graph in model.stages.items():
+            _, height, width, _ = graph.inputs[graph.input][0]
+            graphs.append(
+                GraphFile(self.add(f"{stem}-{name}.onnx", model.graph_for(name).to_bytes()), width, height, name)
+            )
+        tables = self.add_arrays(f"{stem}-tables.npz", model.tables) if model.tables else None
+        return replace(variant, graphs=tuple(graphs), tables=tables, engines=ENGINES if graphs else (NO_GRAPH,))
 
     def open(self, manifest: Manifest) -> Bundle:
         """The draft as a bundle of all that has been added so far."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ from edgewright.runtime.errors import InputError, gist
 from edgewright.runtime.files import new_file
 from edgewright.runtime.spec import Spec
 
-FORMAT = 2
-"""Format 1 lacks only fields that have defaults."""
+FORMAT = 3
+"""Earlier formats lack only fields that have defaults."""
 KEY, STATE = "edgewright", "state/"
 # Building makes some layers more than once, and some that go unused: VGG's classifier has 124 million weights.
 _COPIES, _UNUSED = 8, 200_000_000
@@ -55,7 +55,10 @@ def load(path: Path) -> tuple[Checkpoint, Network]:
             network = build(checkpoint.arch, len(checkpoint.spec.names), config=checkpoint.config)
         _check_fit(checkpoint.weights, network.state_dict())
         network.load_state_dict(checkpoint.weights, strict=False)
-        network.check_size(checkpoint.spec.input.width, checkpoint.spec.input.height)
+        size = checkpoint.spec.input.width, checkpoint.spec.input.height
+        network.check_size(*size)
+        # A program's options follow from the architecture and its config, whatever the file says.
+        checkpoint.spec = replace(checkpoint.spec, host=network.spec(1, *size).host)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:

@@ -8,14 +8,16 @@ import logging
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from edgewright.models import checkpoint
 from edgewright.models.network import merge, normalised
+from edgewright.models.staged import Staged
 from edgewright.runtime.errors import InputError, gist, require
 from edgewright.runtime.spec import Spec
 
@@ -34,35 +36,62 @@ class Exported(NamedTuple):
     """Whether the outputs depend on which of two values is the larger."""
 
 
-def export(path: Path, size: tuple[int, int] | None = None) -> Exported:
+class Stages(NamedTuple):
+    """A detector that a program on the host runs."""
+
+    arch: str
+    spec: Spec
+    graphs: dict[str, tuple[Exported, bool]]
+    """Each stage, and whether it reads pixels."""
+    tables: dict[str, np.ndarray]
+
+
+def export(path: Path, size: tuple[int, int] | None = None) -> Exported | Stages:
     """`size`, as width and height, takes the place of the checkpoint's own."""
     saved, network = checkpoint.load(path)
+    spec = saved.spec
     if size:
         try:
             network.check_size(*size)
         except InputError as error:
             raise InputError(f"{path}: --size does not fit it: {error}") from None
-        given = replace(saved.spec.input, width=size[0], height=size[1])
-        saved.spec = replace(saved.spec, input=given, head=network.head(*size))
-    names = [f"{role}{level}" for level in range(len(saved.spec.head.strides)) for role in ("box", "class")]
-    return _traced(path, network, saved.arch, saved.spec, names)
+        given = replace(spec.input, width=size[0], height=size[1])
+        spec = replace(spec, input=given, head=network.head(*size), host=network.spec(1, *size).host)
+    if isinstance(network, Staged):
+        graphs = {}
+        for name, stage in network.stages(spec.input.width, spec.input.height).items():
+            blocks = _blocks(stage.shape)
+            sample = stage.prepared(blocks if stage.pixels else blocks / 255, spec)
+            graphs[name] = _traced(path, stage.layers.eval(), saved.arch, spec, sample, stage.outputs), stage.pixels
+        return Stages(saved.arch, spec, graphs, network.tables())
+    names = [f"{role}{level}" for level in range(len(spec.head.strides)) for role in ("box", "class")]
+    return _traced(path, network, saved.arch, spec, _picture(spec), names)
 
 
 def export_module(module: torch.nn.Module, spec: Spec, path: Path) -> Exported:
     """A user's own network, which stays as it is. `path` is for messages."""
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{path}: the model has to be a torch module or an ONNX file, not a {type(module).__name__}")
-    return _traced(path, copy.deepcopy(module).cpu().float().eval(), type(module).__name__, spec, None)
+    return _traced(path, copy.deepcopy(module).cpu().float().eval(), type(module).__name__, spec, _picture(spec), None)
 
 
-def _traced(path: Path, network: torch.nn.Module, arch: str, spec: Spec, names: list[str] | None) -> Exported:
+def _picture(spec: Spec) -> Tensor:
+    return normalised(_blocks((1, spec.input.height, spec.input.width, 3)), spec.input)
+
+
+def _blocks(shape: tuple[int, int, int, int]) -> Tensor:
+    """Blocks of colour, since a network's answer to fine noise says little about pictures."""
+    rows, height, width, channels = shape
+    blocks = np.random.default_rng(0).integers(0, 256, (rows, 16, 16, channels), np.uint8)
+    return torch.from_numpy(blocks[:, np.arange(height) * 16 // height][:, :, np.arange(width) * 16 // width])
+
+
+def _traced(
+    path: Path, network: torch.nn.Module, arch: str, spec: Spec, sample: Tensor, names: Sequence[str] | None
+) -> Exported:
     """Only our own networks have `names`, and branches to merge."""
     require("onnxscript", "train")
-    given = spec.input
-    # Blocks of colour, since a network's answer to fine noise says little about pictures.
-    blocks = np.random.default_rng(0).integers(0, 256, (1, 16, 16, 3), np.uint8)
-    frame = blocks[:, np.arange(given.height) * 16 // given.height][:, :, np.arange(given.width) * 16 // given.width]
-    sample = normalised(torch.from_numpy(frame), given).contiguous()
+    sample = sample.contiguous()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")

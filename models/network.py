@@ -72,6 +72,12 @@ class Network(nn.Module):
     def loss(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
         return self.design.loss(maps, targets)
 
+    def losses(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """One step of training. A network whose later layers depend on the targets has its own."""
+        maps = self.maps(pixels)
+        with torch.autocast(pixels.device.type, enabled=False):
+            return self.loss([x.float() for x in maps], targets)
+
     def ending(self, maps: list[Tensor]) -> list[Tensor]:
         """What it takes to put the maps in the form of the design's head."""
         return maps

@@ -24,7 +24,7 @@ from edgewright.runtime.pipeline import Pipeline
 from edgewright.runtime.spec import Input, Spec, tuples
 from edgewright.runtime.standalone import Standalone
 
-FORMAT = 3
+FORMAT = 4
 """Earlier formats lack only fields that have defaults."""
 MANIFEST = "bundle.json"
 VERDICTS = "verdicts"
@@ -41,11 +41,12 @@ class GraphFile:
     width: int
     height: int
     stage: str = "network"
+    """Or its name in the spec's host program."""
 
 
 @dataclass(frozen=True)
 class Variant:
-    """One way to run the model: a graph for each input shape, all at one precision."""
+    """One way to run the model: a graph for each input shape or each stage, all at one precision."""
 
     target: str
     precision: str
@@ -61,6 +62,8 @@ class Variant:
     """The release that it was made for."""
     exact: tuple[str, ...] = ()
     """Nodes that have to stay FP32."""
+    tables: str | None = None
+    """The arrays of the spec's host program."""
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Variant:
@@ -69,7 +72,7 @@ class Variant:
 
     @property
     def files(self) -> list[str]:
-        return [graph.path for graph in self.graphs] + ([self.sparse_head] if self.sparse_head else [])
+        return [graph.path for graph in self.graphs] + list(filter(None, (self.sparse_head, self.tables)))
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ class Bundle:
 
     def read(self, path: str) -> bytes:
         file = self.folder / path
-        if path not in self.manifest.files or not is_inside(file, self.folder):
+        if path not in self.manifest.files:
             raise BundleError(f"{self.folder / MANIFEST}: {path} is not a file of this bundle")
         try:
             data = self.own(path).read_bytes()
@@ -139,7 +142,8 @@ class Bundle:
         """Changes with anything that could change the variant's boxes, so that no verdict outlives its subject."""
         spec = self.manifest.spec
         facts = (spec.head, spec.iou, len(spec.names), variant.input, [self.manifest.files[f] for f in variant.files])
-        return hashlib.sha256(repr(facts + spec.head.spreads).encode()).hexdigest()[:16]
+        host = (json.dumps(asdict(spec.host), sort_keys=True),) if spec.host else ()
+        return hashlib.sha256(repr((*facts, *spec.head.spreads, *host)).encode()).hexdigest()[:16]
 
     def pipeline(self, variant: Variant, engine: str, settings: Settings, cached: bool = True) -> Pipeline:
         # Read now: the folder may have been replaced by the time a frame first needs one of them.
@@ -152,8 +156,12 @@ class Bundle:
             cache = self.cache(variant.graphs[index], engine) if cached else None
             return engines.load(engine, graphs[index], settings, cache)
 
-        windows = [Window(graph.width, graph.height) for graph in variant.graphs]
         spec = replace(self.manifest.spec, input=variant.input)
+        if spec.host:
+            from edgewright.runtime.hosts.pipeline import Hosted
+
+            return Hosted(spec, [graph.stage for graph in variant.graphs], load, self.arrays(variant.tables))
+        windows = [Window(graph.width, graph.height) for graph in variant.graphs]
         kind = Standalone if variant.graphs[0].stage == STANDALONE else Pipeline
         return kind(spec, windows, load, self.arrays(variant.sparse_head))
 
@@ -199,7 +207,7 @@ def _check(manifest: Manifest) -> None:
         if not set(variant.files) <= set(manifest.files) or any(f.startswith(PICTURES) for f in variant.files):
             raise ValueError("a graph has no hash")
         given = variant.input
-        if not any(graph.width >= given.width and graph.height >= given.height for graph in variant.graphs):
+        if not (spec.host or any(one.width >= given.width and one.height >= given.height for one in variant.graphs)):
             raise ValueError("no graph takes the whole input")
         sides += [
             given.width,
@@ -210,3 +218,5 @@ def _check(manifest: Manifest) -> None:
         raise ValueError("a size, a stride or the IoU is out of range")
     if not (spec.names and spec.head.strides):
         raise ValueError("it has no classes or no levels")
+    if spec.host and not all(-1 <= label < len(spec.names) for label in spec.host.labels):
+        raise ValueError("a label of its host program names no class")

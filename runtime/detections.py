@@ -27,6 +27,12 @@ class Detections:
     """int64 [n]: indexes into `names`."""
     names: Sequence[str] = field(default=(), repr=False)
     """All the classes of the bundle that found these boxes, even if the `Detector` has since loaded another."""
+    landmarks: np.ndarray | None = field(default=None, repr=False)
+    """float32 [n, points, 2]: x and y in pixels of the frame, from a detector that has them."""
+    patches: np.ndarray | None = field(default=None, repr=False)
+    """float32 [n, side, side], from a detector of masks: how likely each part of a box is to show its object."""
+    size: tuple[int, int] | None = field(default=None, repr=False)
+    """The frame's width and height, where there are `patches`."""
 
     def __post_init__(self) -> None:
         if self.xyxy.shape != (len(self.scores), 4) or self.labels.shape != self.scores.shape:
@@ -58,7 +64,9 @@ class Detections:
             index = np.isin(self.labels, labels_of(index, self.names))
         elif isinstance(index, (int, np.integer)):
             index = [index]
-        return Detections(self.xyxy[index], self.scores[index], self.labels[index], self.names)
+        landmarks, patches = (None if x is None else x[index] for x in (self.landmarks, self.patches))
+        rows = self.xyxy[index], self.scores[index], self.labels[index]
+        return Detections(*rows, self.names, landmarks, patches, self.size)
 
     @property
     def class_names(self) -> list[str]:

@@ -65,5 +65,7 @@ class Loaded:
         """Build and run the engines for the frames that `like` has had, or else for the model's own size."""
         pairs = [(self._alone, like._alone), (self._crowded, like._crowded)] if like else []
         jobs = [(new, size) for new, old in pairs for size in list(old.sizes.values())]
-        for pipeline, size in jobs or [(self._alone, (self.spec.input.height, self.spec.input.width))]:
+        # A host program builds all its engines for any frame, and its input may be only a limit.
+        own = (64, 64) if self.spec.host else (self.spec.input.height, self.spec.input.width)
+        for pipeline, size in jobs or [(self._alone, own)]:
             pipeline(np.zeros((*size, 3), np.uint8), 1.0)

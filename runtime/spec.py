@@ -11,6 +11,7 @@ COLORS = ("bgr", "rgb")
 FITS = ("letterbox", "letterbox-top-left", "stretch")
 INTERPOLATIONS = ("linear", "cubic", "area", "nearest")
 HEADS = ("yolox", "yolov5", "gfl", "fastestdet", "ssd", "yolov2", "yolov3", "retina", "detr", "boxes")
+HOSTS = ("region", "rcnn", "mtcnn", "viola_jones", "hog", "dpm", "hands")
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,20 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Host:
+    """A program on the host that runs several graphs in turn, or none. It takes the place of fitting and of a head."""
+
+    kind: str
+    """Its module in `edgewright.runtime.hosts`."""
+    options: dict[str, Any] = field(default_factory=dict)
+    labels: tuple[int, ...] = ()
+    """With `--classes`: for each class of the model, its index among the spec's names, or -1."""
+
+    def __post_init__(self) -> None:
+        _one_of("host", self.kind, HOSTS)
+
+
+@dataclass(frozen=True)
 class Spec:
     input: Input
     head: Head
@@ -91,11 +106,13 @@ class Spec:
     iou: float
     guessed: tuple[str, ...] = ()
     """Fields that neither the model file nor the user stated."""
+    host: Host | None = None
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Spec:
         data = tuples(data)
-        return cls(**{**data, "input": Input(**data["input"]), "head": Head(**data["head"])})
+        host = Host(**data["host"]) if data.get("host") else None
+        return cls(**{**data, "input": Input(**data["input"]), "head": Head(**data["head"]), "host": host})
 
 
 def tuples(value: Any) -> Any:

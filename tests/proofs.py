@@ -1,10 +1,11 @@
 """What every detector has to show. tests/models/test_catalogue.py runs the quick part, and benchmarks/catalogue.py all.
 
-A detector's registration is tests/models/catalogue/NAME.yaml, which docs/extending.md describes.
+A detector's registration is tests/models/catalogue/NAME.yaml, which docs/development.md describes.
 """
 
 import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +17,17 @@ from edgewright.export import convert
 from edgewright.models.architecture import build, full_name
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.network import Targets, normalised
+from edgewright.models.staged import Fitted, Staged
+from edgewright.models.training import settings
+from edgewright.models.training.lessons import Lessons
 from edgewright.models.training.optimiser import LEARNING_RATE, Optimiser, schedule
+from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.fit import Window, fitted, place
 from edgewright.verify.metrics import Evaluation
+from edgewright.verify.progress import silent
 from edgewright.verify.reference import scored
 from edgewright.verify.sources import open_dataset
 
@@ -29,6 +35,7 @@ REGISTERED = {
     path.stem: yaml.safe_load(path.read_bytes())
     for path in sorted(Path(__file__).with_name("models").glob("catalogue/*.yaml"))
 }
+ONE_GRAPH = [name for name, entry in REGISTERED.items() if "host" not in entry]
 PICTURES, STEPS = 4, 100
 
 
@@ -37,7 +44,7 @@ def counted(entry):
     with torch.device("meta"):
         network = build(entry["arch"], entry["classes"], config=entry.get("config")).eval()
         side = entry.get("size", network.design.size)
-        maps = network(torch.zeros(1, 3, side, side))
+        maps = [] if isinstance(network, Staged) else network(torch.zeros(1, 3, side, side))
     rows = sum(x.numel() for x in maps[1::2]) // entry["classes"]
     return {"parameters": sum(p.numel() for p in network.parameters()), "rows": rows}
 
@@ -106,6 +113,8 @@ def learnt(entry, folder, steps):
     network, spec = small(entry, dataset.names)
     if entry.get("frozen"):
         network.backbone.requires_grad_(False)
+    if isinstance(network, Fitted):
+        return _fitted(entry, network, spec, dataset, steps)
     frames, boxes = [], []
     for index, (_, frame, truth) in enumerate(dataset):
         height, width = frame.shape[:2]
@@ -122,12 +131,23 @@ def learnt(entry, folder, steps):
     optimiser, losses = Optimiser(network.train(), entry.get("lr", LEARNING_RATE), False), []
     for step in range(steps):
         network.zero_grad()
-        total = sum(network.loss(network.maps(pixels), targets).values())
+        total = sum(network.losses(pixels, targets).values())
         total.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 10.0)
         optimiser.step(step, schedule((step + 1) / steps))
         losses.append(total.item())
     saved = Checkpoint(full_name(entry["arch"]), spec, network.state_dict(), config=entry.get("config", {}))
+    return saved, network.eval(), losses
+
+
+def _fitted(entry, network, spec, dataset, epochs):
+    """By its own procedure. Its losses are those of each round."""
+    pictures, budget = Pictures(dataset, spec.input.width, silent), settings.Settings(epochs, lr=entry.get("lr"))
+    random = np.random.default_rng(0)
+    lessons = Lessons(pictures, np.arange(len(dataset)), spec, budget, random, time.monotonic(), lambda _: None)
+    losses = [sum(named.values()) for named in network.fit(lessons)]
+    spec, config = network.spec(dataset.names, spec.input.width, spec.input.height), entry.get("config", {})
+    saved = Checkpoint(full_name(entry["arch"]), spec, network.state_dict(), config=config | network.settled)
     return saved, network.eval(), losses
 
 
@@ -162,5 +182,6 @@ def deployed(saved, network, folder, work, rtx):
     cpu, gpu = (next(v for v in bundle.manifest.variants if v.target == name) for name in ("cpu", "tensorrt"))
     facts["int8_map50"] = map50(detections(bundle.pipeline(cpu, "openvino", Settings()), folder), folder)
     facts["int8_share"] = round(report.targets[0].int8_share, 3)
-    facts["tensorrt_rtx"] = bool(rtx.build(bundle.read(gpu.graphs[-1].path), Settings(precision="int8")))
+    graphs = gpu.graphs if saved.spec.host else gpu.graphs[-1:]
+    facts["tensorrt_rtx"] = all(rtx.build(bundle.read(graph.path), Settings(precision="int8")) for graph in graphs)
     return facts

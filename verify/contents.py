@@ -21,7 +21,7 @@ def describe_bundle(folder: str | os.PathLike[str]) -> dict[str, Any]:
         "path": str(folder),
         "made": manifest.made,
         "input": str(spec.input),
-        "head": spec.head.kind,
+        "head": (spec.host or spec.head).kind,
         "classes": spec.names,
         "guessed": spec.guessed,
         "frame": manifest.frame,

@@ -13,7 +13,7 @@ from edgewright.runtime import jetson
 from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.device import cores
-from edgewright.runtime.engines import ENGINES, Settings, adapter
+from edgewright.runtime.engines import ENGINES, Engine, Settings, adapter
 from edgewright.runtime.errors import EngineError, InputError
 from edgewright.runtime.pipeline import STAGES, Pipeline
 from edgewright.runtime.record import Choice, Record, Result
@@ -67,7 +67,7 @@ class Judge:
             try:
                 # An accelerator's builder may refuse one precision and take the next.
                 if choice.engine not in ENGINES:
-                    self._pipeline(choice).engine(len(choice.variant.graphs) - 1)
+                    self._engines(choice)
                 usable.append(choice)
             except EngineError as error:
                 if choice is choices[-1] and not usable:
@@ -87,6 +87,9 @@ class Judge:
         if key not in self._loaded:
             self._loaded[key] = self.bundle.pipeline(choice.variant, choice.engine, Settings(choice.threads))
         return self._loaded[key]
+
+    def _engines(self, choice: Choice) -> list[Engine]:
+        return [self._pipeline(choice).engine(index) for index in range(len(choice.variant.graphs))]
 
     def ranked(self, choices: Sequence[Choice]) -> list[Choice]:
         if len(choices) < 2:
@@ -115,14 +118,16 @@ class Judge:
     def measure(self, choice: Choice) -> Result:
         """Build, time and, if there are pictures, judge one choice."""
         variant, engine, threads = choice
-        pipeline = self._pipeline(choice)
-        built = [pipeline.engine(index) for index in range(len(variant.graphs))]
+        pipeline, built = self._pipeline(choice), self._engines(choice)
         result = self.timed(
             replace(self.record.result(choice), threads=threads, facts=adapter(engine).facts()), pipeline
         )
-        in_int8 = built[-1].int8_layers() if variant.precision == "int8" else set()
-        if in_int8 is not None:
-            result.int8_share = sum(variant.work.get(name, 0) for name in in_int8) / sum(variant.work.values())
+        # Graphs for several shapes have the same layers, and stages each have their own.
+        asked = (built if pipeline.spec.host else built[-1:]) if variant.precision == "int8" else []
+        told = [layers for engine in asked if (layers := engine.int8_layers()) is not None]
+        if len(told) == len(asked):
+            in_int8 = {name for layers in told for name in layers}
+            result.int8_share = sum(variant.work.get(name, 0) for name in in_int8) / (sum(variant.work.values()) or 1)
             floats = (re.split("[@~]", name)[0] for name in variant.work if name not in in_int8)
             result.float_layers = list(dict.fromkeys(floats)) if variant.precision == "int8" else None
         return self.judged(result, pipeline)

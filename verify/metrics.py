@@ -32,11 +32,18 @@ class Truth(NamedTuple):
     """COCO's own, which is the mask's. It sorts objects into small, medium and large."""
     verified: np.ndarray | None = None
     """Not one for each box: the classes that Open Images checked in this picture, present or absent. None means all."""
+    landmarks: np.ndarray | None = None
+    """[box, point, 2], and NaN where a point is not labelled."""
 
     def select(self, mask: np.ndarray) -> Truth:
         """The boxes of a mask or an index array."""
-        fields = {name: getattr(self, name) for name in ("xyxy", "labels", "crowd", "difficult", "group", "area")}
+        fields = {name: value for name, value in self._asdict().items() if name != "verified"}
         return self._replace(**{name: value[mask] for name, value in fields.items() if value is not None})
+
+    def moved(self, scale: Sequence[float], shift: Sequence[float] = (0, 0)) -> Truth:
+        """In a picture whose x and y are multiplied by `scale`, and then shifted."""
+        landmarks = None if self.landmarks is None else self.landmarks * scale + shift
+        return self._replace(xyxy=self.xyxy * (*scale, *scale) + (*shift, *shift), landmarks=landmarks)
 
     def relabel(self, new: np.ndarray) -> Truth:
         """With `new[label]` for each label. A class whose new label is negative is dropped."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 import shlex
 from typing import Callable, Mapping, NamedTuple
 
-from edgewright.export.candidates import Candidate, Candidates
+from edgewright.export.candidates import Candidates
 from edgewright.export.graph import Graph
 from edgewright.export.model import Model
+from edgewright.export.offering import Candidate
 from edgewright.export.targets import Target
 from edgewright.runtime.record import Result
 

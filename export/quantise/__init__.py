@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
-from typing import Iterator
+from typing import Iterator, Sequence
 
 import numpy as np
 
 from edgewright.export import products
-from edgewright.export.graph import Graph
+from edgewright.export.graph import Graph, Shape
 from edgewright.export.guess import shrunk
 from edgewright.export.model import Model
 from edgewright.export.quantise import fitting, place, silu, statistics
@@ -35,9 +35,9 @@ _PRODUCT_WORTH = 0.001
 
 
 def quantise(
-    model: Model, scheme: Scheme, pictures: Dataset, seed: int, progress: Progress
+    model: Model, scheme: Scheme, pictures: Dataset, seed: int, progress: Progress, given: Sequence[np.ndarray] = ()
 ) -> tuple[Model, list[Culprit]]:
-    """The INT8 model, and the layers that lose most."""
+    """The INT8 model, and the layers that lose most. A stage is measured on what it was `given` for the pictures."""
     graph, random, costs = model.graph.copy(), np.random.default_rng(seed), model.graph.multiply_adds()
     work = sum(costs.values())
     paying = {name for name, cost in costs.items() if cost >= _PRODUCT_WORTH * work}
@@ -47,18 +47,22 @@ def quantise(
     model, shapes = replace(model, graph=graph), graph.shapes()
 
     def afforded(most: int, fewest: int) -> int:
-        return min(max(round(most * _SMALL / work), fewest), most, len(pictures))
+        return min(max(round(most * _SMALL / work), fewest), most, len(given or pictures))
 
     def inputs(limit: int) -> Iterator[np.ndarray]:
+        if given:
+            return iter(given[:limit])
         return (fitted(model.spec, model.windows, frame) for frame in pictures.frames(limit))
 
     # Convolutions of a pooled vector, as in squeeze-and-excite, cost nothing and are easily hurt. So are the box
     # layers of a sparse head, whose input leaves the graph in float anyway.
     leaving = {node.inputs[0] for node in graph.nodes if node.output in graph.outputs}
-    convs = [node for node in graph.nodes if graph.is_conv(node) and shapes[node.inputs[0]][2:] != (1, 1)]
+    convs = [node for node in graph.nodes if graph.is_conv(node) and _cells(shapes[node.inputs[0]]) > 1]
     convs = [conv for conv in convs if conv.inputs[0] not in leaving or conv.output not in leaving]
     # A convolution of one column, as in a query detector's head, is a matrix product too.
     convs = [conv for conv in convs if conv.output in paying or shapes[conv.inputs[0]][3] > 1]
+    if not convs:
+        return model, []
     tensors = place.measured_tensors(graph, convs, scheme)
     count = afforded(*_RANGE_PICTURES)
     ranges = statistics.gather(graph, tensors, progress(inputs(count), "Measuring ranges", count))
@@ -79,6 +83,10 @@ def quantise(
     for _ in progress(fits, "Fitting weights", len(layers)):
         pass
     return replace(model, graph=student.tidy()), culprits
+
+
+def _cells(shape: Shape) -> int:
+    return shape[0] * shape[2] * shape[3]
 
 
 def _widest_cuts(graph: Graph) -> dict[str, int]:

@@ -29,7 +29,7 @@ class _Frontier:
         if not self._done:
             self._pictures += [{self._graph.input: pixels} for pixels in inputs]
             return
-        so_far = self._graph.with_input_shape((1, None, None, 3))
+        so_far = self._graph.with_open_size()
         so_far.outputs = list(self._pictures[0])
         run = literal(so_far.tidy())
         self._pictures += [run({so_far.input: pixels}) for pixels in inputs]
@@ -81,11 +81,11 @@ def fit_weights(
         samples = min(_SAMPLES, 1000 * weight[0].size) // count + 1
         patches, targets = [], []
         for given, wanted in zip(learnt.advance(conv.inputs[0]), taught.advance(conv.output), strict=True):
-            height, width = wanted.shape[2:]
-            cells = np.sort(random.choice(height * width, min(samples, height * width), replace=False))
-            rows, columns = np.divmod(cells, width)
-            patches.append(_patches(given[0], conv, weight.shape[2:], rows, columns).reshape(group, -1, len(cells)))
-            targets.append(wanted[0][:, rows, columns])
+            grid = wanted[:, 0]
+            drawn = np.sort(random.choice(grid.size, min(samples, grid.size), replace=False))
+            cells = np.unravel_index(drawn, grid.shape)
+            patches.append(_patches(given, conv, weight.shape[2:], cells).reshape(group, -1, len(drawn)))
+            targets.append(wanted.swapaxes(0, 1)[:, cells[0], cells[1], cells[2]])
         target = np.concatenate(targets, 1)
         if conv.output in gains:
             target *= gains[conv.output].factor[:, None]
@@ -96,11 +96,12 @@ def fit_weights(
         yield conv.output
 
 
-def _patches(x: np.ndarray, conv: Node, kernel: tuple[int, ...], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _patches(x: np.ndarray, conv: Node, kernel: tuple[int, ...], cells: Sequence[np.ndarray]) -> np.ndarray:
     """What the convolution sees at these output cells: [channel, kernel row, kernel column, cell]."""
     top, left, bottom, right = conv.attrs["pads"]
     (dy, dx), (sy, sx) = conv.attrs["dilations"], conv.attrs["strides"]
     if top or left or bottom or right:
-        x = np.pad(x, ((0, 0), (top, bottom), (left, right)))
-    windows = sliding_window_view(x, ((kernel[0] - 1) * dy + 1, (kernel[1] - 1) * dx + 1), (1, 2))[..., ::dy, ::dx]
-    return windows[:, rows * sy, columns * sx].transpose(0, 2, 3, 1)
+        x = np.pad(x, ((0, 0), (0, 0), (top, bottom), (left, right)))
+    windows = sliding_window_view(x, ((kernel[0] - 1) * dy + 1, (kernel[1] - 1) * dx + 1), (2, 3))[..., ::dy, ::dx]
+    crops, rows, columns = cells
+    return windows.swapaxes(0, 1)[:, crops, rows * sy, columns * sx].transpose(0, 2, 3, 1)

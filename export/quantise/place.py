@@ -39,7 +39,7 @@ def place_activations(
     """
     graph = source.copy()
     convs = [node for node in graph.nodes if node.output in layers]
-    stem = _read_raw_input(graph, convs) if scheme.raw_input else []
+    stem = _read_raw_input(graph, convs) if scheme.raw_input and graph.inputs[graph.input][1] == np.uint8 else []
     convs = [conv for conv in convs if conv not in stem]
     extras = _extras(graph, convs, scheme)
     producers, consumers = graph.producers(), graph.consumers()

@@ -48,13 +48,13 @@ def fit(
     random: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """For each of these convolutions, the stand-in's parameters as [channel, parameter]."""
-    probe = graph.with_input_shape((1, None, None, 3))
+    probe = graph.with_open_size()
     probe.outputs = list(layers)
     run = literal(probe.tidy())
     samples: dict[str, list[np.ndarray]] = {name: [] for name in layers}
     for pixels in inputs:
         for name, value in run({graph.input: pixels}).items():
-            flat = value.reshape(value.shape[1], -1)
+            flat = value.swapaxes(0, 1).reshape(value.shape[1], -1)
             samples[name].append(flat[:, random.integers(flat.shape[1], size=_SAMPLES_A_PICTURE)])
     weights = np.repeat([(1 - _TAIL_WEIGHT) / _QUANTILES, _TAIL_WEIGHT / _TAIL_POINTS], [_QUANTILES, _TAIL_POINTS])
     parameters, consumers = {}, graph.consumers()

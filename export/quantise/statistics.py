@@ -20,7 +20,7 @@ class Statistics(NamedTuple):
 
 def gather(graph: Graph, tensors: Iterable[str], inputs: Iterable[np.ndarray]) -> dict[str, Statistics]:
     """Maps are reduced inside the graph, so none outlives its picture."""
-    probe = graph.with_input_shape((1, None, None, 3))
+    probe = graph.with_open_size()
     names = list(dict.fromkeys(tensors))
     probe.outputs = []
     for name in names:
@@ -33,7 +33,9 @@ def gather(graph: Graph, tensors: Iterable[str], inputs: Iterable[np.ndarray]) -
     for pixels in inputs:
         count += 1
         for name, value in zip(names, run({graph.input: pixels}).values()):
-            new = value[..., 0, 0].astype(np.float64)
+            # A stage may take many crops at once.
+            low, high, *means = value.reshape(4, -1, value.shape[1]).astype(np.float64)
+            new = np.array([low.min(0), high.max(0), *np.mean(means, 1)])
             old = totals.get(name)
             totals[name] = (
                 new

@@ -27,7 +27,7 @@ class Lesson(NamedTuple):
 class Lessons:
     def __init__(self, teacher: Model, student: Model, pictures: Dataset, random: np.random.Generator) -> None:
         self._teacher, self._student, self._random = teacher, student, random
-        self._run = literal(teacher.graph.with_input_shape((1, None, None, 3)))
+        self._run = literal(teacher.graph.with_open_size())
         # Neighbouring frames of a video fall on one side.
         units = np.unique([item.unit for item in pictures.items], return_inverse=True)[1]
         if not units.any():

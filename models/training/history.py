@@ -16,6 +16,12 @@ _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 _WIDTH, _HEIGHT = 320, 200
 
 
+def line(row: Row) -> str:
+    loss = sum(value for key, value in row.items() if key.endswith("_loss"))
+    scores = f"mAP {row['map']:.1f}, mAP50 {row['map50']:.1f}"
+    return f"epoch {row['epoch']:.1f}, {row['seconds']:.0f} s: loss {loss:.3f}, {scores}"
+
+
 def write(folder: Path, rows: Sequence[Row]) -> None:
     with new_file(folder / TABLE) as draft, draft.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))
@@ -32,7 +38,7 @@ def write(folder: Path, rows: Sequence[Row]) -> None:
 
 
 def _panel(rows: Sequence[Row], keys: Sequence[str], top: float, left: int) -> str:
-    end = rows[-1]["epoch"]
+    end = rows[-1]["epoch"] or 1
     parts = []
     for share in (0, 0.25, 0.5, 0.75, 1):
         x, y = share * _WIDTH, (1 - share) * _HEIGHT

@@ -14,8 +14,11 @@ import torch
 
 from edgewright.models import architecture, checkpoint
 from edgewright.models.network import Network
+from edgewright.models.staged import Fitted
 from edgewright.models.training import splits, start
 from edgewright.models.training.batches import Batches
+from edgewright.models.training.fitting import fit
+from edgewright.models.training.lessons import Lessons
 from edgewright.models.training.loop import Plan, Run
 from edgewright.models.training.machine import Machine, this_machine
 from edgewright.models.training.pictures import Pictures
@@ -85,9 +88,14 @@ def train(
         for number, (training, held) in enumerate(divisions, 1):
             place = folder / f"fold{number}" if settings.folds else folder
             log(f"{place}: {len(training)} pictures to train on, and {len(held)} to validate")
-            batches = Batches(pictures, training, plan.spec.input, plan.batch, plan.seed)
-            run = Run(plan, copy.deepcopy(network), batches, pictures.dataset.subset(held), place, machine)
-            rows = run.complete(started, progress, log)
+            fresh, val = copy.deepcopy(network), pictures.dataset.subset(held)
+            if isinstance(fresh, Fitted):
+                random = np.random.default_rng(plan.seed)
+                lessons = Lessons(pictures, training, plan.spec, plan.settings, random, started, log)
+                rows = fit(plan, fresh, lessons, val, place)
+            else:
+                batches = Batches(pictures, training, plan.spec.input, plan.batch, plan.seed)
+                rows = Run(plan, fresh, batches, val, place, machine).complete(started, progress, log)
             started = monotonic()
             if machine.rank == 0:
                 best = max(reversed(rows), key=lambda row: row["map"])
@@ -117,6 +125,8 @@ def _prepared(
     else:
         network = architecture.build(arch, len(dataset.names), pretrained)
         usual = network.design.size
+    if isinstance(network, Fitted) and machine.processes > 1:
+        raise InputError(f"{arch} trains in one process; run it without torchrun")
     side = usual if settings.size is None else settings.size
     network.check_size(side, side)
     pictures = Pictures(dataset, side, progress)

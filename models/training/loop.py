@@ -66,15 +66,15 @@ class Position:
     history: list[history.Row] = field(default_factory=list)
 
 
-class _Maps(nn.Module):
+class _Losses(nn.Module):
     """DistributedDataParallel sees only what goes through `forward`."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, pixels: torch.Tensor) -> list[torch.Tensor]:
-        return self.network.maps(pixels)
+    def forward(self, pixels: torch.Tensor, targets: Targets) -> dict[str, torch.Tensor]:
+        return self.network.losses(pixels, targets)
 
 
 class Run:
@@ -114,7 +114,7 @@ class Run:
         """`started` is when this process began to spend the run's minutes."""
         at, batches, (steps, seconds) = self.at, self._batches, self._budget()
         origin, saved, spare = started - at.seconds, -math.inf, 0.0
-        shared = self._machine.shared(_Maps(self._network))
+        shared = self._machine.shared(_Losses(self._network))
         percents, shown = iter(progress(range(100), "Training", 100)), 0
         while not at.finished:
             at.seconds = monotonic() - origin
@@ -155,9 +155,9 @@ class Run:
 
     def _losses(self, network: nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
         device, spec = self._machine.device, self._plan.spec
+        targets = Targets(*(x.to(device) for x in batch.targets))
         with torch.autocast(device.type, torch.bfloat16, self._machine.bfloat16):
-            maps = network(normalised(batch.frames.to(device), spec.input))
-        return self._network.loss([x.float() for x in maps], Targets(*(x.to(device) for x in batch.targets)))
+            return network(normalised(batch.frames.to(device), spec.input), targets)
 
     @torch.no_grad()
     def _cause(self, batch: Batch, losses: dict[str, torch.Tensor]) -> str:
@@ -171,7 +171,7 @@ class Run:
         for name, layer in self._network.named_modules():
             if not list(layer.children()):
                 layer.register_forward_hook(partial(look, name))
-        self._losses(_Maps(self._network), batch)
+        self._losses(_Losses(self._network), batch)
         bad = [name for name, value in losses.items() if not value.isfinite()]
         what = f"the {' and '.join(bad)} loss" if bad else "the gradient"
         where = f", starting in layer {broken[0]}" if broken else ""
@@ -190,8 +190,7 @@ class Run:
             if overall >= max(row["map"] for row in at.history):
                 self._save(BEST, {})
             history.write(self._folder, at.history)
-            loss = sum(losses.values())
-            log(f"epoch {epoch:.1f}, {at.seconds:.0f} s: loss {loss:.3f}, mAP {overall:.1f}, mAP50 {loose:.1f}")
+            log(history.line(at.history[-1]))
         at.validated, at.losses = at.step, {}
 
     def _state(self) -> dict[str, torch.Tensor]:

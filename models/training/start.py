@@ -13,6 +13,7 @@ from edgewright.models.architecture import build
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.network import Network
 from edgewright.models.parts.layers import Classifier
+from edgewright.models.staged import Fitted
 from edgewright.verify.classes import COCO_NAMES, match
 
 _SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".tar", ".bin", ".weights", ".cfg", ".onnx")
@@ -53,7 +54,7 @@ def fine_tuned(saved: Checkpoint, names: Sequence[str]) -> Network:
 
 def input_size(network: Network, side: int, sizes: np.ndarray) -> tuple[int, int]:
     """The least input that holds nine in ten of the pictures, with their longer side at `side`."""
-    if network.design.fixed:
+    if network.design.fixed or isinstance(network, Fitted):
         return side, side
     cell = network.design.cell
     needs = np.quantile(sizes / sizes.max(1, keepdims=True), 0.9, axis=0, method="higher") * side

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any, Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from edgewright.models.network import Network, normalised
+from edgewright.models.staged import Stage, Staged
 from edgewright.runtime.engines import Session
 from edgewright.runtime.fit import Window
+from edgewright.runtime.hosts.pipeline import Hosted
 from edgewright.runtime.pipeline import Pipeline
 from edgewright.runtime.spec import Spec
 from edgewright.verify.dataset import Dataset
@@ -20,32 +23,48 @@ from edgewright.verify.reference import scored
 class _Engine:
     """As much of an engine as a pipeline needs."""
 
-    def __init__(self, network: Network, spec: Spec) -> None:
-        self._network, self._spec = network, spec
+    def __init__(self, network: Network, blank: np.ndarray, compute: Callable[[Tensor], dict[str, Tensor]]) -> None:
+        self._device, self._blank, self._compute = next(network.parameters()).device, blank, compute
 
     def session(self) -> Session:
-        pixels = np.zeros((1, self._spec.input.height, self._spec.input.width, 3), np.uint8)
-        outputs = {name: value.copy() for name, value in self._maps(pixels).items()}
+        given = self._blank.copy()
+        outputs = {name: value.copy() for name, value in self._outputs(given).items()}
 
         def run() -> None:
-            for name, value in self._maps(pixels).items():
+            for name, value in self._outputs(given).items():
                 outputs[name][:] = value
 
-        return Session(pixels, outputs, run)
+        return Session(given, outputs, run)
 
     @torch.no_grad()
-    def _maps(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        frames = torch.from_numpy(pixels).to(next(self._network.parameters()).device)
-        maps = [x.permute(0, 2, 3, 1) for x in self._network(normalised(frames, self._spec.input))]
-        named: dict[str, torch.Tensor] = {}
-        for level, (box, classes) in enumerate(zip(maps[::2], maps[1::2])):
-            best = classes.unflatten(3, (self._spec.head.per_cell(level), -1)).amax(4)
-            named |= {f"box{level}": box, f"class{level}": classes, f"best{level}": best}
-        return {name: value.cpu().numpy() for name, value in named.items()}
+    def _outputs(self, given: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: x.cpu().numpy() for name, x in self._compute(torch.from_numpy(given).to(self._device)).items()}
 
 
 def pipeline(network: Network, spec: Spec) -> Pipeline:
-    return Pipeline(spec, [Window(spec.input.width, spec.input.height)], lambda _: cast(Any, _Engine(network, spec)))
+    width, height = spec.input.width, spec.input.height
+    if isinstance(network, Staged):
+        stages = network.stages(width, height)
+        engines = [_for_stage(network, stage, spec) for stage in stages.values()]
+        return Hosted(spec, list(stages), engines.__getitem__, network.tables())
+
+    def maps(frames: Tensor) -> dict[str, Tensor]:
+        maps = [x.permute(0, 2, 3, 1) for x in network(normalised(frames, spec.input))]
+        named: dict[str, Tensor] = {}
+        for level, (box, classes) in enumerate(zip(maps[::2], maps[1::2])):
+            best = classes.unflatten(3, (spec.head.per_cell(level), -1)).amax(4)
+            named |= {f"box{level}": box, f"class{level}": classes, f"best{level}": best}
+        return named
+
+    engine: Any = _Engine(network, np.zeros((1, height, width, 3), np.uint8), maps)
+    return Pipeline(spec, [Window(width, height)], lambda _: engine)
+
+
+def _for_stage(network: Staged, stage: Stage, spec: Spec) -> Any:
+    def outputs(given: Tensor) -> dict[str, Tensor]:
+        return dict(zip(stage.outputs, stage.layers.eval()(stage.prepared(given, spec)), strict=True))
+
+    return _Engine(network, np.zeros(stage.shape, np.uint8 if stage.pixels else np.float32), outputs)
 
 
 def validate(network: Network, spec: Spec, dataset: Dataset) -> tuple[float, float]:

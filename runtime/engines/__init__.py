@@ -13,6 +13,7 @@ __all__ = ["ENGINES", "Engine", "Session", "Settings", "adapter", "installed", "
 
 ENGINES = ("openvino", "onnxruntime")
 """Those that run on the CPU."""
+NO_GRAPH = "opencv"
 TENSORRT_MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
 
 _ADAPTERS = {
@@ -21,6 +22,7 @@ _ADAPTERS = {
     "openvino-gpu": ("openvino", "Gpu"),
     "openvino-npu": ("openvino", "Npu"),
     "tensorrt": ("tensorrt", "Adapter"),
+    NO_GRAPH: ("opencv", "Adapter"),
 }
 
 
@@ -29,7 +31,9 @@ def missing(name: str) -> str | None:
     if name not in _ADAPTERS:
         return f"edgewright does not run its graphs; they are for {name}"
     module = _ADAPTERS[name][0]
-    if not any(map(importlib.util.find_spec, TENSORRT_MODULES if module == "tensorrt" else [module])):
+    if name != NO_GRAPH and not any(
+        map(importlib.util.find_spec, TENSORRT_MODULES if module == "tensorrt" else [module])
+    ):
         jetson = ", or on a Jetson use JetPack's, from a venv with --system-site-packages" * (module == "tensorrt")
         return f"{module} is not installed: install edgewright with the [{module}] extra{jetson}"
     return None if name in ENGINES else adapter(name).missing()

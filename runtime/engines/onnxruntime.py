@@ -43,7 +43,7 @@ class Adapter(Engine):
     def session(self) -> Session:
         binding = self._session.io_binding()
         port = self._session.get_inputs()[0]
-        pixels = np.zeros(port.shape, np.uint8)
+        pixels = np.zeros(port.shape, _TYPES[port.type])
         binding.bind_cpu_input(port.name, pixels)
         outputs = {port.name: np.zeros(port.shape, _TYPES[port.type]) for port in self._session.get_outputs()}
         for name, array in outputs.items():
@@ -60,7 +60,8 @@ class Adapter(Engine):
             options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "run"))
             session = self._open(options)
             port = session.get_inputs()[0]
-            session.run(None, {port.name: np.zeros([n if isinstance(n, int) else 64 for n in port.shape], np.uint8)})
+            shape = [n if isinstance(n, int) else 64 for n in port.shape]
+            session.run(None, {port.name: np.zeros(shape, _TYPES[port.type])})
             events = json.loads(Path(session.end_profiling()).read_bytes())
         kernels = (event["name"] for event in events if event["args"].get("op_name") == "QLinearConv")
         names = {re.sub(r"(_token_\d+)*_kernel_time$", "", name) for name in kernels}

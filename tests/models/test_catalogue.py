@@ -30,7 +30,7 @@ def test_published_counts(entry):
 
 
 @pytest.mark.parametrize("backbone", ["edgenet", "squeezenet"])
-@pytest.mark.parametrize("name", proofs.REGISTERED)
+@pytest.mark.parametrize("name", proofs.ONE_GRAPH)
 def test_it_takes_backbones_of_three_maps_or_two(name, backbone):
     with torch.device("meta"):
         network = build(f"{name}-{backbone}", 2).eval()
@@ -40,12 +40,12 @@ def test_it_takes_backbones_of_three_maps_or_two(name, backbone):
     assert not head.gridded or all(abs(x.shape[3] - side / stride) < 1 for x, stride in zip(maps[::2], head.strides))
 
 
-@pytest.mark.parametrize("name", proofs.REGISTERED)
+@pytest.mark.parametrize("name", proofs.ONE_GRAPH)
 def test_maps_fitted_to_the_loss_decode_to_the_boxes(name):
     assert min(proofs.round_trip(proofs.REGISTERED[name]["small"])) > 0.9
 
 
-@pytest.mark.parametrize("name", proofs.REGISTERED)
+@pytest.mark.parametrize("name", [name for name, entry in proofs.REGISTERED.items() if not entry.get("fitted")])
 def test_it_starts_to_learn(name, pictures):
     _, network, losses = proofs.learnt(proofs.REGISTERED[name]["small"], pictures, 6)
     assert min(losses[1:]) < losses[0] and next(network.backbone.parameters()).grad.abs().sum() > 0

@@ -122,7 +122,8 @@ def describe(entry: Entry, bundle: Bundle, result: Result, others: Sequence[Resu
     for name in ("engine", "precision", "input", "verdict", "reference_map", "map"):
         setattr(entry, name, getattr(result, name))
     variant = next(v for v in bundle.manifest.variants if bundle.identity(v) == result.identity)
-    files = filter(None, (variant.graphs[-1].path, variant.sparse_head))
+    # Of graphs for several shapes, one counts.
+    files = variant.files if bundle.manifest.spec.host else variant.files[len(variant.graphs) - 1 :]
     entry.size_mb = sum((bundle.folder / path).stat().st_size for path in files) / 1e6
     for other in (*others, result):
         if (other.name, other.precision) == (result.name, "int8"):

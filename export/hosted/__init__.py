@@ -1,0 +1,1 @@
+"""Converting detectors that a program on the host runs."""

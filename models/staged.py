@@ -1,0 +1,74 @@
+"""Detectors that a program on the host runs: as several graphs, or as none."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Iterator, NamedTuple, Sequence
+
+import numpy as np
+from torch import Tensor, nn
+
+from edgewright.models.network import MAX_SIDE, Design, Network, Targets, normalised
+from edgewright.models.parts.backbone import Backbone
+from edgewright.runtime.errors import InputError
+from edgewright.runtime.spec import Head, Host, Input, Spec
+
+if TYPE_CHECKING:
+    from edgewright.models.training.lessons import Lessons
+
+_LEAST_SIDE = 32
+
+
+class Stage(NamedTuple):
+    """One graph. The program writes its input with channels last, and the layers get it with channels first."""
+
+    layers: nn.Module
+    """Gives a tensor for each of `outputs`, with a row for each of the input's. Engines keep maps channels last."""
+    shape: tuple[int, int, int, int]
+    """Rows, height, width and channels."""
+    outputs: tuple[str, ...]
+    pixels: bool = True
+    """Whether the input is uint8 BGR, which the graph normalises as the spec says. Otherwise it is float."""
+
+    def prepared(self, given: Tensor, spec: Spec) -> Tensor:
+        return normalised(given, spec.input) if self.pixels else given.permute(0, 3, 1, 2)
+
+
+class Staged(Network):
+    def host(self, width: int, height: int) -> Host:
+        """The program and its options, for an input of this size."""
+        raise NotImplementedError
+
+    def stages(self, width: int, height: int) -> dict[str, Stage]:
+        return {}
+
+    def tables(self) -> dict[str, np.ndarray]:
+        """Weights that the program applies by itself."""
+        return {}
+
+    def spec(self, names: Sequence[str] | int, width: int, height: int) -> Spec:
+        return replace(super().spec(names, width, height), host=self.host(width, height))
+
+
+class Fitted(Staged):
+    """One that has a training procedure of its own, and whose input is a limit: only larger frames are resized."""
+
+    def __init__(self, pixels: Input, iou: float, backbone: Backbone | None = None) -> None:
+        """Training shrinks pictures to the width of `pixels`, unless it is given a size."""
+        design = Design(Head("boxes", (1,)), _no_loss, iou, pixels.width, pixels=pixels, multiple=1)
+        super().__init__(backbone or Backbone([], [], published=False), design)
+
+    def check_size(self, width: int, height: int) -> None:
+        if not _LEAST_SIDE <= min(width, height) <= max(width, height) <= MAX_SIDE:
+            raise InputError(f"sides must be from {_LEAST_SIDE} to {MAX_SIDE}, not {width}x{height}")
+
+    def fit(self, lessons: Lessons) -> Iterator[dict[str, float]]:
+        """Learn within the lessons' budget. Whenever it yields its named losses, it is validated and may be saved.
+
+        Config that follows from the data, such as a filter's shape, goes into `settled`.
+        """
+        raise InputError("this detector can be loaded, but not trained")
+
+
+def _no_loss(maps: Any, targets: Targets) -> dict[str, Tensor]:
+    raise NotImplementedError
