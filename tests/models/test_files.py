@@ -131,12 +131,16 @@ def test_released_architectures_keep_their_weights_names_and_shapes(arch, digest
     assert hashlib.sha256(json.dumps(layers).encode()).hexdigest()[:16] == digest
 
 
-def test_a_checkpoint_of_format_1_opens(tmp_path):
-    text, weights = (RELEASED / "metadata.json").read_text(), build("edge", 3).state_dict()
+@pytest.mark.parametrize("path", sorted(RELEASED.parent.glob("format*/metadata.json")), ids=lambda x: x.parent.name)
+def test_a_checkpoint_of_a_released_format_opens(path, tmp_path):
+    text = path.read_text()
+    facts = json.loads(text)
+    weights = build(facts["arch"], len(facts["spec"]["names"])).state_dict()
     safetensors.torch.save_file(weights, tmp_path / "old.safetensors", {"edgewright": text})
     saved, network = checkpoint.load(tmp_path / "old.safetensors")
     torch.testing.assert_close(network.state_dict(), weights)
-    assert saved.run == json.loads(text)["run"] and saved.spec == network.spec(saved.spec.names, 320, 256)
+    size = facts["spec"]["input"]["width"], facts["spec"]["input"]["height"]
+    assert saved.run == facts["run"] and saved.spec == network.spec(saved.spec.names, *size)
 
 
 def test_a_small_file_cannot_have_a_huge_network_built(tmp_path):

@@ -12,9 +12,12 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import BundleError, Detector, InputError
+from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.files import new_folder
 from edgewright.runtime.media import PICTURES, list_media, read_picture
+from edgewright.runtime.record import all_results
 from edgewright.verify.metrics import iou
+from edgewright.verify.reference import Reference
 
 BEAR = np.array([[1.4, 68.8, 586.0, 632.4]])
 
@@ -144,6 +147,17 @@ def test_a_bundle_of_format_1_still_opens(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "format1", tmp_path / "old")
     found = Detector(folder)(np.tile(np.arange(96, dtype=np.uint8)[None, :, None] * 2, (64, 1, 3)))
     assert (found.scores[0], found.labels[0]) == (pytest.approx(0.4028, abs=2e-4), 8)
+
+
+def test_a_bundle_of_format_3_keeps_its_boxes_and_its_verdict(tmp_path):
+    """A toy with `spreads`, and the record of the device that judged it. The box is what that release found."""
+    folder = shutil.copytree(Path(__file__).parent / "format3", tmp_path / "old")
+    found = Detector(folder)(np.tile(np.arange(96, dtype=np.uint8)[None, :, None] * 2, (64, 1, 3)))
+    assert (found.xyxy[0, 0], found.scores[0]) == pytest.approx((84.387, 0.79996), rel=2e-4)
+    bundle = Bundle(folder)
+    (result,) = all_results(bundle)
+    assert (result.verdict, result.identity) == ("pass", bundle.identity(bundle.manifest.variants[0]))
+    assert len(Reference(bundle).pack()["keys"]) == result.pictures == 16
 
 
 def test_an_interrupted_write_leaves_the_old_folder(tmp_path):
