@@ -1,0 +1,1 @@
+"""The region skeleton: proposals, and heads that look at each."""
