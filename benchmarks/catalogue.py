@@ -28,9 +28,10 @@ def prove(entry: dict, pictures: Path, learn_only: bool) -> dict:
     steps, started = entry.get("steps", proofs.STEPS), time.process_time()
     saved, network, losses = proofs.learnt(entry, pictures, steps)
     map50 = proofs.map50(proofs.detections(pipeline(network, saved.spec), pictures), pictures)
-    print(f"loss {losses[0]:.3f} to {losses[-1]:.3f}, mAP50 {map50}, {time.process_time() - started:.0f} s of CPU")
-    facts = {"arch": saved.arch, "size": saved.spec.input.width, "steps": steps, "map50": map50}
-    if learn_only or map50 < 90:
+    fall = f"loss {losses[0]:.3f} to {losses[-1]:.3f}" if losses else "loaded"
+    print(f"{fall}, mAP50 {map50}, {time.process_time() - started:.0f} s of CPU")
+    facts = {"arch": saved.arch, "size": saved.spec.input.width, "steps": steps if losses else 0, "map50": map50}
+    if learn_only or (losses and map50 < 90):
         return facts
     import tensorrt_rtx_bindings
 
@@ -44,10 +45,10 @@ def main() -> None:
     parser.add_argument("--learn-only", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        pictures = proofs.few_pictures(DATA, Path(folder))
         for name in options.names:
             try:
-                facts = prove(proofs.REGISTERED[name]["small"], pictures, options.learn_only)
+                entry = proofs.REGISTERED[name]["small"]
+                facts = prove(entry, proofs.pictures_for(entry, DATA, Path(folder)), options.learn_only)
             except Exception:  # One detector's fault should not cost the others' minutes.
                 traceback.print_exc()
                 continue

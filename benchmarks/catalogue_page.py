@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
@@ -24,6 +25,8 @@ def _recorded(path: Path) -> dict:
 
 
 def _deployed(facts: dict) -> list[str]:
+    if "opencv" in facts:
+        return ["yes" if facts["opencv"] <= 0.1 else f"within {facts['opencv']:g}", "no graph", "no graph"]
     if "tensorrt_rtx" not in facts:
         return ["not run"] * 3
     gap = max(facts["onnxruntime"], facts["openvino"])
@@ -37,6 +40,19 @@ def _detector(name: str, summary: str) -> list[str]:
     return [f"`{name}`", ", ".join(f"`{form}`" for form in forms), summary]
 
 
+def _pictures(small: dict) -> str:
+    kind = small.get("pictures", "coco")
+    return {"coco": "", "faces": ", on faces"}.get(kind, f", on {small.get('count', 4)} rendered scenes")
+
+
+def _refusals(names: Iterable[str]) -> list[list[str]]:
+    refused: dict[tuple[str, str], list[str]] = {}
+    for name in names:
+        for reason, targets in _recorded(PROVED / f"{name}.json").get("refused", {}).items():
+            refused.setdefault((", ".join(f"`{target}`" for target in targets), reason), []).append(f"`{name}`")
+    return [[", ".join(names), *refusal] for refusal, names in refused.items()]
+
+
 def _proof(name: str) -> list[str]:
     entry = yaml.safe_load((ROOT / f"tests/models/catalogue/{name}.yaml").read_bytes())
     facts = _recorded(PROVED / f"{name}.json")
@@ -47,7 +63,8 @@ def _proof(name: str) -> list[str]:
         scores = (
             f"{facts['map50']:.0f}, {facts['int8_map50']:.0f}" if "int8_map50" in facts else f"{facts['map50']:.0f}"
         )
-        learnt = [f"`{facts['arch'].partition('-')[2]}` at {facts['size']}{reduced}", scores]
+        form = f"`{facts['arch'].partition('-')[2]}` at {facts['size']}{reduced}" if facts["steps"] else "not trained"
+        learnt = [form + _pictures(entry["small"]), scores]
     known = [", ".join(counts) or "none", entry["reference"] or "none", entry["checkpoint"] or "none"]
     return [f"`{name}`", *known, *learnt, *_deployed(facts)]
 
@@ -58,6 +75,7 @@ def tables() -> dict[str, list[list[str]]]:
     return {
         "Detectors": [["Detector", "Default, and other forms", ""], *(_detector(*pair) for pair in detectors.items())],
         "What each has shown": [["Detector", *proved, *_DEPLOYED], *map(_proof, detectors)],
+        "Programs on the host": [["Detectors", "Refused by", "Why"], *_refusals(detectors)],
         "Backbones": [
             ["Backbone", *_DEPLOYED],
             *([f"`{path.stem}`", *_deployed(_recorded(path))] for path in sorted(PROVED.glob("backbones/*.json"))),

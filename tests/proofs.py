@@ -3,6 +3,7 @@
 A detector's registration is tests/models/catalogue/NAME.yaml, which docs/development.md describes.
 """
 
+import importlib
 import json
 import shutil
 import time
@@ -13,7 +14,13 @@ import torch
 import yaml
 from torchvision import ops
 
+from edgewright.calib_data import conveyor
 from edgewright.export import convert
+from edgewright.export.conventions import Overrides
+from edgewright.export.hosted.candidates import refusal
+from edgewright.export.source import Source
+from edgewright.export.targets import TARGETS, VERSIONS, find_target
+from edgewright.models import checkpoint
 from edgewright.models.architecture import build, full_name
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.network import Targets, normalised
@@ -24,7 +31,7 @@ from edgewright.models.training.optimiser import LEARNING_RATE, Optimiser, sched
 from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.engines import Settings
+from edgewright.runtime.engines import NO_GRAPH, Settings
 from edgewright.runtime.fit import Window, fitted, place
 from edgewright.verify.metrics import Evaluation
 from edgewright.verify.progress import silent
@@ -107,8 +114,33 @@ def few_pictures(shared, folder):
     return folder
 
 
+def pictures_for(entry, shared, folder):
+    """The same two folders, of the kind of `pictures` that the entry names. They are made once."""
+    kind, count = entry.get("pictures", "coco"), entry.get("count", PICTURES)
+    folder = folder / f"{kind}-{count}"
+    if folder.exists():
+        return folder
+    if kind == "coco":
+        return few_pictures(shared, folder)
+    if kind == "faces":
+        for name, labels in (("learn", "training.xml"), ("others", "testing.xml")):
+            (folder / name).mkdir(parents=True)
+            for item in open_dataset(shared / "data/faces" / labels).items:
+                shutil.copyfile(item.path, folder / name / item.path.name)
+        shutil.copyfile(shared / "data/faces/training.xml", folder / "learn/training.xml")
+        return folder
+    renderer = conveyor if kind == "conveyor" else importlib.import_module(kind)
+    renderer.write(folder / "learn", range(count))
+    renderer.write(folder / "others", range(count, count + PICTURES))
+    # As in the other kinds, the verdict is one without labels.
+    (folder / "others/instances.json").unlink()
+    return folder
+
+
 def learnt(entry, folder, steps):
     """Train on the pictures as they are. Gives the checkpoint, the network, and the loss at each step."""
+    if "weights" in entry:
+        return *checkpoint.load(Path(entry["weights"])), []
     dataset = open_dataset(folder / "learn")
     network, spec = small(entry, dataset.names)
     if entry.get("frozen"):
@@ -169,13 +201,33 @@ def farthest(found, expected, count=10):
     return round(max(gaps), 3)
 
 
+def refusals(path):
+    """For a detector that a program on the host runs: the targets that refuse it, by reason."""
+    model, found = Source(path, Overrides(), []).hosted, {}
+    others = (f"{family}:{key}" for family, versions in VERSIONS.items() for key in list(versions)[1:])
+    for target in map(find_target, (*TARGETS, *others)):
+        if reason := refusal(model, target):
+            found.setdefault(reason.replace(f"the target {target.name}", "it").replace(target.name, "it"), []).append(
+                target.name
+            )
+    return found
+
+
 def deployed(saved, network, folder, work, rtx):
     """Convert as a user would, and run what comes out. `rtx` is TensorRT-RTX's `Library`."""
     saved.save(work / "model.safetensors")
-    options = {"calib": folder / "learn", "data": folder / "others", "precision": "int8", "report_pictures": False}
-    report = convert(work / "model.safetensors", work / "bundle", targets=["cpu", "tensorrt"], **options)
-    bundle, expected = Bundle(work / "bundle"), detections(pipeline(network, saved.spec), folder)
+    expected = detections(pipeline(network, saved.spec), folder)
     facts = {"map50": map50(expected, folder)}
+    if saved.spec.host:
+        facts["refused"] = refusals(work / "model.safetensors")
+    options = {"calib": folder / "learn", "data": folder / "others", "report_pictures": False}
+    if saved.spec.host and not network.stages(saved.spec.input.width, saved.spec.input.height):
+        convert(work / "model.safetensors", work / "bundle", **options)
+        bundle = Bundle(work / "bundle")
+        found = detections(bundle.pipeline(bundle.manifest.variants[0], NO_GRAPH, Settings()), folder)
+        return facts | {NO_GRAPH: farthest(found, expected)}
+    options |= {"targets": ["cpu", "tensorrt"], "precision": "int8"}
+    report, bundle = convert(work / "model.safetensors", work / "bundle", **options), Bundle(work / "bundle")
     for engine in ("onnxruntime", "openvino"):
         found = detections(bundle.pipeline(bundle.manifest.reference, engine, Settings(), cached=False), folder)
         facts[engine] = farthest(found, expected)

@@ -11,8 +11,8 @@ PUBLISHED = [entry for detector in proofs.REGISTERED.values() for entry in detec
 
 
 @pytest.fixture(scope="module")
-def pictures(shared, tmp_path_factory):
-    return proofs.few_pictures(shared, tmp_path_factory.mktemp("few"))
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("few")
 
 
 def test_every_detector_is_registered():
@@ -46,6 +46,7 @@ def test_maps_fitted_to_the_loss_decode_to_the_boxes(name):
 
 
 @pytest.mark.parametrize("name", [name for name, entry in proofs.REGISTERED.items() if not entry.get("fitted")])
-def test_it_starts_to_learn(name, pictures):
-    _, network, losses = proofs.learnt(proofs.REGISTERED[name]["small"], pictures, 6)
+def test_it_starts_to_learn(name, shared, folder):
+    entry = proofs.REGISTERED[name]["small"]
+    _, network, losses = proofs.learnt(entry, proofs.pictures_for(entry, shared, folder), 6)
     assert min(losses[1:]) < losses[0] and next(network.backbone.parameters()).grad.abs().sum() > 0
