@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 import numpy as np
 
 from edgewright.runtime.annotate import draw
 from edgewright.runtime.errors import InputError, require
+
+if TYPE_CHECKING:
+    from edgewright.runtime.masks import Piece
 
 # COCO numbers its 80 classes from 1 to 90.
 COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
@@ -67,6 +70,20 @@ class Detections:
         landmarks, patches = (None if x is None else x[index] for x in (self.landmarks, self.patches))
         rows = self.xyxy[index], self.scores[index], self.labels[index]
         return Detections(*rows, self.names, landmarks, patches, self.size)
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        """bool [n, height, width], from a detector of masks. They are pasted anew each time, so keep the array."""
+        from edgewright.runtime.masks import stacked
+
+        return None if self.size is None else stacked(self.pieces(), len(self), self.size)
+
+    def pieces(self) -> Iterator[Piece]:
+        """Each mask as `left`, `top` and the bool `pixels` around its box, which cost less than `masks` does."""
+        if self.patches is not None and self.size:
+            from edgewright.runtime.masks import paste
+
+            yield from paste(self.patches, self.xyxy, self.size)
 
     @property
     def class_names(self) -> list[str]:

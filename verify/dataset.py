@@ -128,7 +128,8 @@ def _crop(item: Item, frame: np.ndarray, aspect: tuple[int, int]) -> Picture:
     x, y = (full_width - width) // 2, (full_height - height) // 2
     truth = item.truth
     if truth is not None and (width, height) != (full_width, full_height):
-        xyxy = np.clip(truth.xyxy - (x, y, x, y), 0, (width, height, width, height))
+        truth = truth.moved((1, 1), (-x, -y))
+        xyxy = np.clip(truth.xyxy, 0, (width, height, width, height))
         before, after = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (truth.xyxy, xyxy))
         area = None if truth.area is None else truth.area * after / np.maximum(before, 1e-9)
         truth = truth._replace(xyxy=xyxy, crowd=truth.crowd | (after < _VISIBLE * before), area=area).select(after > 0)

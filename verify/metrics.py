@@ -9,6 +9,7 @@ import numpy as np
 from edgewright.runtime.detections import Detections
 from edgewright.verify import bootstrap
 from edgewright.verify.matching import HIT, IGNORED, MISS, Scene, area, claim, envelope, overlap, sampled
+from edgewright.verify.outlines import Masks
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
@@ -34,6 +35,8 @@ class Truth(NamedTuple):
     """Not one for each box: the classes that Open Images checked in this picture, present or absent. None means all."""
     landmarks: np.ndarray | None = None
     """[box, point, 2], and NaN where a point is not labelled."""
+    masks: Masks | None = None
+    """None in a set that has only boxes."""
 
     def select(self, mask: np.ndarray) -> Truth:
         """The boxes of a mask or an index array."""
@@ -43,7 +46,8 @@ class Truth(NamedTuple):
     def moved(self, scale: Sequence[float], shift: Sequence[float] = (0, 0)) -> Truth:
         """In a picture whose x and y are multiplied by `scale`, and then shifted."""
         landmarks = None if self.landmarks is None else self.landmarks * scale + shift
-        return self._replace(xyxy=self.xyxy * (*scale, *scale) + (*shift, *shift), landmarks=landmarks)
+        masks = None if self.masks is None else self.masks.moved(scale, shift)
+        return self._replace(xyxy=self.xyxy * (*scale, *scale) + (*shift, *shift), landmarks=landmarks, masks=masks)
 
     def relabel(self, new: np.ndarray) -> Truth:
         """With `new[label]` for each label. A class whose new label is negative is dropped."""

@@ -51,6 +51,7 @@ def fingerprint(dataset: Dataset) -> str:
     digest = hashlib.sha256(ascii(dataset.names).encode())
     for item in dataset.items:
         digest.update(ascii((item.path.name, item.path.stat().st_size, item.frame_number)).encode())
-        for values in item.truth or ():
+        # Contenders are ranked by their boxes.
+        for values in item.truth._replace(landmarks=None, masks=None) if item.truth else ():
             digest.update(b"" if values is None else values.tobytes())
     return digest.hexdigest()

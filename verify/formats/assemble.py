@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from edgewright.verify.formats.builder import CROWD, DIFFICULT, GROUP, Builder, 
 from edgewright.verify.formats.locate import Locator, key
 from edgewright.verify.formats.tree import stem
 from edgewright.verify.metrics import Truth
+from edgewright.verify.outlines import Masks, Outline
 
 
 def assemble(builder: Builder, part: Part, names: Sequence[str], locator: Locator, pictures: bool) -> Dataset:
@@ -28,7 +30,7 @@ def assemble(builder: Builder, part: Part, names: Sequence[str], locator: Locato
     same = list(names[: len(builder.names)]) == builder.names
     new = np.array([label if same else index[name] for label, name in enumerate(builder.names)], np.int64)
     ids = dict(zip(new.tolist(), builder.ids))
-    items = items_of(len(builder.entries), _Items(builder, part.format, new, locator, pictures))
+    items = items_of(len(builder.entries), _Items(builder, part, new, locator, pictures))
     notes = builder.notes + [f"{what}: {count:,} (first: {where})" for what, (count, where) in builder.tallies.items()]
     if locator.outside:
         notes.append(f"{part.path}: its pictures were found in {', '.join(sorted(locator.outside)[:3])}")
@@ -71,9 +73,28 @@ class _Groups:
         return self._order[self._starts[picture] : self._starts[picture + 1]]
 
 
+class _Outlines:
+    """A split's masks. Few runs need them, so its labels are read again for the first that does."""
+
+    def __init__(self, part: Part, boxes: Builder) -> None:
+        self._part, self._boxes, self._lock = part, boxes, threading.Lock()
+        self._outlines: list[Outline | None] | None = None
+
+    def __call__(self) -> list[Outline | None]:
+        with self._lock:
+            if self._outlines is None:
+                builder = Builder(masks=True)
+                self._part.read(builder)
+                if builder.corners != self._boxes.corners:
+                    raise InputError(f"{self._part.path}: its labels changed while they were in use")
+                self._outlines = list(map(builder.outlines.get, range(len(builder.labels))))
+            return self._outlines
+
+
 class _Items:
-    def __init__(self, builder: Builder, format: str, new: np.ndarray, locator: Locator, pictures: bool) -> None:
-        self._builder, self._format, self._new = builder, format, new
+    def __init__(self, builder: Builder, part: Part, new: np.ndarray, locator: Locator, pictures: bool) -> None:
+        self._builder, self._format, self._new = builder, part.format, new
+        self._outlines = _Outlines(part, builder) if builder.has_masks else None
         self._locator, self._pictures = locator, pictures
         self._corners, self._labels = np.asarray(builder.corners).reshape(-1, 4), np.asarray(builder.labels)
         self._flags, self._areas = np.asarray(builder.flags), np.asarray(builder.areas)
@@ -121,4 +142,6 @@ class _Items:
             flags & GROUP > 0 if self._format == "open-images" else None,
             self._areas[rows] if len(self._areas) else None,
             verified,
+            None,
+            self._outlines and Masks(self._outlines, rows, size if builder.fractions and size else (1, 1)),
         )

@@ -13,6 +13,7 @@ import numpy as np
 
 from edgewright.runtime.errors import InputError, gist
 from edgewright.verify.formats.syntax import number
+from edgewright.verify.outlines import Outline, read_outline
 
 CROWD, DIFFICULT, GROUP = 1, 2, 4
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, csv.Error)
@@ -39,7 +40,7 @@ class Entry(NamedTuple):
 
 
 class Builder:
-    def __init__(self, boxes: bool = True, faults: list[str] | None = None) -> None:
+    def __init__(self, boxes: bool = True, faults: list[str] | None = None, masks: bool = False) -> None:
         self.wants_boxes = boxes
         self.faults = faults
         """If given, a broken label is listed here and reading goes on."""
@@ -58,6 +59,11 @@ class Builder:
         self.tallies: dict[str, tuple[int, str]] = {}
         self.pictures, self.labels, self.flags = array("i"), array("i"), array("B")
         self.corners, self.areas = array("d"), array("d")
+        self.wants_masks, self.has_masks = masks, False
+        self.outlines: dict[int, Outline] = {}
+        """By box. Only a builder that wants masks looks at them, so they cost a detector of boxes nothing."""
+        self.landmarks: dict[int, array[float]] = {}
+        """By box: x, y, x, y..."""
         self.verified: tuple[array[int], array[int]] | None = None
         """Pairs of a picture and a class that was looked for in it."""
         self._index: dict[int | str, int] = {}
@@ -101,6 +107,12 @@ class Builder:
         self.labels.extend(labels)
         self.corners.frombytes(corners.astype(np.float64).tobytes())
         self.flags.extend(flags)
+
+    def outline(self, value: Any, row: int | None = None) -> None:
+        """A mask as COCO writes one, by default for the last box."""
+        self.has_masks = True
+        if self.wants_masks:
+            self.outlines[len(self.labels) - 1 if row is None else row] = read_outline(value)
 
     def tally(self, what: str, where: str, count: int = 1) -> None:
         """Count something that the user should hear of once."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from edgewright.runtime.errors import InputError
 from edgewright.verify.formats.builder import CROWD, Builder, Entry, Part, stated_size
 from edgewright.verify.formats.syntax import flag, glance, json_keys, number, read_json
 from edgewright.verify.formats.tree import Tree
+from edgewright.verify.outlines import Runs
 
 _KEYS = {"images", "annotations", "categories"}
 _SMALL = 2**17
@@ -91,6 +93,24 @@ def _read(file: str, builder: Builder) -> None:
         areas = np.where(areas > 0, areas, (corners[:, 2:] - corners[:, :2]).prod(1))
         builder.extend(owners[good].tolist(), labels[good].tolist(), corners[good], crowd[good].tolist())
         builder.areas.extend(areas[good])
+        _read_masks(file, list(compress(boxes, good.tolist())), builder)
+
+
+def _read_masks(file: str, boxes: list[Any], builder: Builder) -> None:
+    builder.has_masks = any(map(segmentation, boxes))
+    for row, box in enumerate(boxes if builder.wants_masks else ()):
+        if segmentation(box):
+            with builder.reading(f"{file}, the segmentation of a box in image {box['image_id']}"):
+                builder.outline(box["segmentation"], row)
+                outline, size = builder.outlines[row], builder.entries[builder.pictures[row]].size
+                if isinstance(outline, Runs) and size not in (None, outline.size):
+                    raise ValueError(f"is {outline.size[0]}x{outline.size[1]}, which is not the picture's size")
+
+
+def segmentation(box: Any) -> Any:
+    """Tools that have no mask to write leave an empty list, or one inside another."""
+    value = box.get("segmentation")
+    return value if isinstance(value, (list, dict)) and value != [[]] else None
 
 
 def _classes(data: Any) -> dict[Any, str]:

@@ -1,0 +1,89 @@
+"""Masks: pasted from a detector's patches, and as the runs that COCO's files hold.
+
+A mask's `edges` are the places, counted down each column in turn, where it starts and stops. They come in pairs.
+"""
+
+from __future__ import annotations
+
+from typing import Iterable, Iterator, NamedTuple
+
+import cv2
+import numpy as np
+
+
+class Piece(NamedTuple):
+    """The part of a frame that holds all of one mask."""
+
+    left: int
+    top: int
+    pixels: np.ndarray
+
+    @property
+    def place(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.pixels.shape[0]), slice(self.left, self.left + self.pixels.shape[1])
+
+    def edges(self, height: int) -> np.ndarray:
+        rows, columns = self.pixels.shape
+        padded = np.zeros((columns, rows + 1), bool)
+        padded[:, :rows] = self.pixels.T
+        x, y = np.divmod(np.flatnonzero(np.diff(padded.ravel(), prepend=False)), rows + 1)
+        edges = (x + self.left) * height + y + self.top
+        return toggled(edges) if rows == height else edges
+
+    @classmethod
+    def of(cls, edges: np.ndarray, height: int) -> Piece:
+        """Whole columns, from the mask's first to its last."""
+        left, right = (int(edges[0]) // height, -(-int(edges[-1]) // height)) if len(edges) else (0, 0)
+        runs = np.diff(edges, prepend=left * height, append=right * height)
+        return cls(left, 0, np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(right - left, height).T)
+
+
+def paste(patches: np.ndarray, xyxy: np.ndarray, size: tuple[int, int]) -> Iterator[Piece]:
+    """By torchvision's rule, which its weights are scored with: a border of one cell, and whole-pixel corners."""
+    side, boxes = patches.shape[-1], xyxy.astype(np.float32)
+    centre, half = (boxes[:, 2:] + boxes[:, :2]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2 * np.float32((side + 2) / side)
+    corners = np.hstack([centre - half, centre + half]).astype(np.int64).tolist()
+    padded = np.zeros((side + 2, side + 2), np.float32)
+    for patch, (left, top, right, bottom) in zip(patches, corners):
+        padded[1:-1, 1:-1] = patch
+        pixels = cv2.resize(padded, (max(right - left + 1, 1), max(bottom - top + 1, 1))) > 0.5
+        inside = pixels[max(-top, 0) : max(size[1] - top, 0), max(-left, 0) : max(size[0] - left, 0)]
+        yield Piece(max(left, 0), max(top, 0), inside)
+
+
+def stacked(pieces: Iterable[Piece], count: int, size: tuple[int, int]) -> np.ndarray:
+    masks = np.zeros((count, size[1], size[0]), bool)
+    for mask, piece in zip(masks, pieces):
+        mask[piece.place] = piece.pixels
+    return masks
+
+
+def toggled(places: np.ndarray) -> np.ndarray:
+    """As edges: in order, and without those that undo each other."""
+    edges, counts = np.unique(places, return_counts=True)
+    return edges[counts % 2 == 1]
+
+
+def compress(edges: np.ndarray, size: tuple[int, int]) -> str:
+    """COCO's text. Each run less the one two before it is written five bits a character, lowest first."""
+    runs = np.diff(edges, prepend=0, append=size[0] * size[1])
+    runs = runs[:-1] if len(runs) > 1 and not runs[-1] else runs
+    runs[3:] = runs[3:] - runs[1:-2]
+    shifts = np.arange(0, 40, 5)
+    last = np.searchsorted(16 << shifts, np.maximum(runs, ~runs), side="right")[:, None] * 5
+    characters = 48 + (runs[:, None] >> shifts & 31) + 32 * (shifts < last)
+    return characters[shifts <= last].astype(np.uint8).tobytes().decode()
+
+
+def expand(text: str) -> np.ndarray:
+    """The runs in COCO's text, of which the first is outside the mask."""
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(codes < 32)
+    lengths = np.diff(ends, prepend=-1)
+    if not len(ends) or ends[-1] != len(codes) - 1 or (codes >> 6).any() or lengths.max() > 8:
+        raise ValueError("a mask's counts are not COCO's compressed runs")
+    starts = ends + 1 - lengths
+    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(starts, lengths)), starts)
+    runs -= codes[ends] >> 4 << 5 * lengths
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs
