@@ -46,7 +46,9 @@ def progress(shown: bool = True) -> Iterator[Progress]:
 
 def report(found: Report, as_json: bool) -> None:
     if as_json:
-        return print_json(asdict(found))
+        from edgewright.runtime.record import plain
+
+        return print_json(plain(found))
     results = [*found.rejected, *found.targets, *found.also]
     asides = [*[", not chosen"] * len(found.rejected), *[""] * len(found.targets), *[", also"] * len(found.also)]
     _results(results, asides)
@@ -99,6 +101,28 @@ def _results(results: Sequence[Result], asides: Sequence[str]) -> None:
 
     accuracy = ("reference", "mAP", "drop (95% bounds)") if labelled else ("disagreement % (95% bounds)",)
     table(["target", "engine", "input", "INT8", *accuracy, "FPS", "verdict"], map(row, results, asides))
+    _masks_and_landmarks(results, asides)
+
+
+def _masks_and_landmarks(results: Sequence[Result], asides: Sequence[str]) -> None:
+    """A table of their own, since the first is as wide as a terminal."""
+    rows = [
+        {
+            "reference masks": _number(result.reference_mask_map),
+            "mask mAP": _number(result.mask_map),
+            "mask drop (95% bounds)": _bounded(result.mask_drop, result.mask_drop_interval),
+            "mask disagreement % (95% bounds)": _bounded(result.mask_disagreement, result.mask_disagreement_interval),
+            "landmark error % (95% bounds)": _bounded(result.landmark_error, result.landmark_error_interval),
+        }
+        for result in results
+    ]
+    filled = [name for name in rows[0] if any(row[name] != "-" for row in rows)] if rows else []
+    if filled:
+        firsts = ([r.name, f"{r.engine} {r.precision}{aside}", r.input] for r, aside in zip(results, asides))
+        table(
+            ["target", "engine", "input", *filled],
+            ([*a, *(row[name] for name in filled)] for a, row in zip(firsts, rows)),
+        )
 
 
 def _facts(result: Result) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Detections:
     patches: np.ndarray | None = field(default=None, repr=False)
     """float32 [n, side, side], from a detector of masks: how likely each part of a box is to show its object."""
     size: tuple[int, int] | None = field(default=None, repr=False)
-    """The frame's width and height, where there are `patches`."""
+    """The frame's width and height, from a detector of masks."""
 
     def __post_init__(self) -> None:
         if self.xyxy.shape != (len(self.scores), 4) or self.labels.shape != self.scores.shape:
@@ -47,13 +47,11 @@ class Detections:
 
     @classmethod
     def join(cls, parts: Sequence[Detections]) -> Detections:
-        """The boxes of all the parts, best first."""
+        """The boxes of all the parts, best first. Masks and landmarks stay if all the boxes have them, of one size."""
         if not parts:
             return cls.empty()
-        xyxy, scores, labels = (
-            np.concatenate(arrays) for arrays in zip(*((p.xyxy, p.scores, p.labels) for p in parts))
-        )
-        return cls(xyxy, scores, labels, parts[0].names)[np.argsort(-scores, kind="stable")]
+        whole = concatenated(parts)
+        return whole[np.argsort(-whole.scores, kind="stable")]
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -63,13 +61,16 @@ class Detections:
 
     def __getitem__(self, index: Any) -> Detections:
         """Select by integer, slice, mask, index array or class name."""
-        if isinstance(index, str):
-            index = np.isin(self.labels, labels_of(index, self.names))
-        elif isinstance(index, (int, np.integer)):
-            index = [index]
-        landmarks, patches = (None if x is None else x[index] for x in (self.landmarks, self.patches))
+        index = self._rows(index)
+        landmarks = None if self.landmarks is None else self.landmarks[index]
+        patches = None if self.patches is None else self.patches[index]
         rows = self.xyxy[index], self.scores[index], self.labels[index]
         return Detections(*rows, self.names, landmarks, patches, self.size)
+
+    def _rows(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return np.isin(self.labels, labels_of(index, self.names))
+        return [index] if isinstance(index, (int, np.integer)) else index
 
     @property
     def masks(self) -> np.ndarray | None:
@@ -91,16 +92,20 @@ class Detections:
         return [self.names[label] if self.names else str(label) for label in self.labels.tolist()]
 
     def draw(self, frame: np.ndarray) -> np.ndarray:
-        """A copy of the frame with boxes and captions. A class always has the same colour."""
+        """A copy of the frame with boxes, captions, masks and landmarks. A class always has the same colour."""
         captions = [f"{name} {score:.2f}" for name, score in zip(self.class_names, self.scores)]
-        return draw(frame, self.xyxy, self.labels, captions)
+        return draw(frame, self.xyxy, self.labels, captions, list(self.pieces()), self.landmarks)
 
     def to_records(self) -> list[dict[str, Any]]:
-        """For each box its `name`, `label`, `score` and `xyxy`, as plain Python values."""
+        """For each box its `name`, `label`, `score` and `xyxy`, and any `mask` and `landmarks`, as plain Python values.
+
+        A mask is COCO's compressed runs, which `pycocotools.mask.decode` reads.
+        """
         columns = self.class_names, self.labels.tolist(), _rounded(self.scores, 4), _rounded(self.xyxy, 2)
-        return [
+        records = [
             {"name": name, "label": label, "score": score, "xyxy": box} for name, label, score, box in zip(*columns)
         ]
+        return self._with_more(records, "mask", "landmarks", list)
 
     def to_json(self) -> str:
         return json.dumps(self.to_records())
@@ -118,11 +123,26 @@ class Detections:
             category_ids = COCO_IDS
         ids = [label if category_ids is None else category_ids[label] for label in self.labels.tolist()]
         xywh = np.hstack([self.xyxy[:, :2], self.xyxy[:, 2:] - self.xyxy[:, :2]])
-        return [
+        entries = [
             {"image_id": image_id, "category_id": key, "bbox": box, "score": score}
             for key, box, score in zip(ids, _rounded(xywh, 3), _rounded(self.scores, 5))
-            if key is not None
         ]
+        self._with_more(entries, "segmentation", "keypoints", lambda points: [n for x, y in points for n in (x, y, 2)])
+        return [entry for entry in entries if entry["category_id"] is not None]
+
+    def _with_more(
+        self, records: list[dict[str, Any]], mask: str, landmarks: str, form: Callable[[Any], Any]
+    ) -> list[dict[str, Any]]:
+        """With masks and landmarks under these keys."""
+        if self.size:
+            from edgewright.runtime.masks import compress
+
+            width, height = map(int, self.size)
+            for record, piece in zip(records, self.pieces()):
+                record[mask] = {"size": [height, width], "counts": compress(piece.edges(height), self.size)}
+        for record, points in zip(records, () if self.landmarks is None else _rounded(self.landmarks, 2)):
+            record[landmarks] = form(points)
+        return records
 
     def to_yolo(self, width: int, height: int, scores: bool = False) -> str:
         """The text of a YOLO label file for a frame of this size: label, centre, size, and perhaps the score."""
@@ -132,12 +152,30 @@ class Detections:
 
     def to_supervision(self) -> Any:
         """A copy as `supervision.Detections`, for its trackers, zones and annotators."""
+        landmarks = {} if self.landmarks is None else {"landmarks": self.landmarks.copy()}
         return require("supervision", "supervision").Detections(
             xyxy=self.xyxy.copy(),
+            mask=self.masks,
             confidence=self.scores.copy(),
             class_id=self.labels.copy(),
-            data={"class_name": np.array(self.class_names, str)},
+            data={"class_name": np.array(self.class_names, str), **landmarks},
         )
+
+
+def concatenated(parts: Sequence[Detections]) -> Detections:
+    """In the parts' own order."""
+    xyxy, scores, labels = (np.concatenate(arrays) for arrays in zip(*((p.xyxy, p.scores, p.labels) for p in parts)))
+    # A part without boxes has no say, so that a sum can start from `empty`.
+    full = [part for part in parts if len(part)] or parts[-1:]
+
+    def column(arrays: list[Any]) -> np.ndarray | None:
+        alike = all(array is not None and array.shape[1:] == arrays[0].shape[1:] for array in arrays)
+        return np.concatenate(arrays) if alike else None
+
+    patches, size = column([part.patches for part in full]), full[0].size
+    if any(part.size != size for part in full) or (patches is None and len(scores)):
+        patches = size = None
+    return Detections(xyxy, scores, labels, parts[0].names, column([part.landmarks for part in full]), patches, size)
 
 
 def labels_of(key: str | int, names: Sequence[str]) -> list[int]:

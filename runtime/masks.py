@@ -5,7 +5,7 @@ A mask's `edges` are the places, counted down each column in turn, where it star
 
 from __future__ import annotations
 
-from typing import Iterable, Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple, Sequence
 
 import cv2
 import numpy as np
@@ -51,6 +51,19 @@ def paste(patches: np.ndarray, xyxy: np.ndarray, size: tuple[int, int]) -> Itera
         yield Piece(max(left, 0), max(top, 0), inside)
 
 
+def merged(patches: np.ndarray, xyxy: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """One patch that spans `box`, from those of an object's pieces."""
+    side = patches.shape[-1]
+    whole, centres = np.zeros((side, side), np.float32), (np.arange(side)[:, None] + 0.5) / side
+    for patch, own in zip(patches, xyxy):
+        places = (box[:2] + centres * (box[2:] - box[:2]) - own[:2]) / np.maximum(own[2:] - own[:2], 1e-3)
+        x, y = np.meshgrid(*(places.T * side - 0.5).astype(np.float32))
+        across, down = ((places >= 0) & (places <= 1)).T
+        moved = cv2.remap(patch, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        whole = np.maximum(whole, moved * across * down[:, None])
+    return whole
+
+
 def stacked(pieces: Iterable[Piece], count: int, size: tuple[int, int]) -> np.ndarray:
     masks = np.zeros((count, size[1], size[0]), bool)
     for mask, piece in zip(masks, pieces):
@@ -75,15 +88,21 @@ def compress(edges: np.ndarray, size: tuple[int, int]) -> str:
     return characters[shifts <= last].astype(np.uint8).tobytes().decode()
 
 
-def expand(text: str) -> np.ndarray:
-    """The runs in COCO's text, of which the first is outside the mask."""
-    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
-    ends = np.flatnonzero(codes < 32)
+def expand(texts: Sequence[str]) -> list[np.ndarray]:
+    """The runs in each of COCO's texts. The first is outside the mask."""
+    if not texts:
+        return []
+    codes = np.frombuffer("".join(texts).encode(), np.uint8) - np.uint8(48)
+    ends, stops = np.flatnonzero(codes < 32), np.cumsum([len(text) for text in texts])
     lengths = np.diff(ends, prepend=-1)
-    if not len(ends) or ends[-1] != len(codes) - 1 or (codes >> 6).any() or lengths.max() > 8:
+    if not all(texts) or codes.max() > 63 or codes[stops - 1].max() > 31 or lengths.max() > 8:
         raise ValueError("a mask's counts are not COCO's compressed runs")
-    starts = ends + 1 - lengths
-    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - np.repeat(starts, lengths)), starts)
-    runs -= codes[ends] >> 4 << 5 * lengths
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
-    return runs
+    # From each number's last character, which has its sign, back to its first.
+    values, rows = (codes[ends].astype(np.int64) ^ 16) - 16, np.arange(len(ends))
+    for back in range(1, lengths.max()):
+        rows = rows[lengths[rows] > back]
+        values[rows] = values[rows] * 32 + (codes[ends[rows] - back] & 31)
+    masks = np.split(values, np.searchsorted(ends, stops[:-1]))
+    for runs in masks:
+        runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return masks

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgewright.runtime import engines
 from edgewright.runtime.bundle import VERDICTS, Bundle, Variant
@@ -59,10 +59,30 @@ class Result:
     """In an INT8 engine, the layers that are not."""
     facts: dict[str, str] | None = None
     """GPU, versions, power mode, watts and temperature, where the device tells them."""
+    reference_mask_map: float | None = None
+    mask_map: float | None = None
+    mask_drop: float | None = None
+    mask_drop_interval: list[float] | None = None
+    mask_disagreement: float | None = None
+    """The measure that decides for masks when none are labelled, in percent."""
+    mask_disagreement_interval: list[float] | None = None
+    landmark_error: float | None = None
+    """From the reference's, in percent of the distance between the eyes, or of the box's size."""
+    landmark_error_interval: list[float] | None = None
+    landmark_limit: float | None = None
 
     @property
     def subject(self) -> Subject:
         return Subject(self.name, self.identity, self.engine, (self.facts or {}).get("gpu"))
+
+
+def plain(record: Any) -> dict[str, Any]:
+    """A dataclass for JSON. What only masks or landmarks fill is left out if empty, so older versions can read it."""
+
+    def filled(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {key: value for key, value in items if value is not None or not ("mask" in key or "landmark" in key)}
+
+    return asdict(record, dict_factory=filled)
 
 
 class Choice(NamedTuple):
@@ -102,7 +122,7 @@ class Record:
 
     def save(self) -> None:
         with new_file(self._path) as draft:
-            data = {"format": _FORMAT, "results": [asdict(result) for result in self.results]}
+            data = {"format": _FORMAT, "results": [plain(result) for result in self.results]}
             draft.write_text(json.dumps(data, indent=1), encoding="utf-8")
 
     def result(self, choice: Choice) -> Result:

@@ -8,7 +8,7 @@ from typing import Callable, Iterable
 
 import numpy as np
 
-from edgewright.runtime.detections import Detections
+from edgewright.runtime.detections import Detections, concatenated
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.nms import areas, intersections
 
@@ -50,8 +50,9 @@ def tiled(
         return views[0]
     view = np.repeat(np.arange(len(views)), [len(found) for found in views])
     corners = np.array(tiles, np.float32)[view]
-    xyxy, scores, labels = (np.concatenate(arrays) for arrays in zip(*((v.xyxy, v.scores, v.labels) for v in views)))
-    found = Detections(xyxy + corners[:, [0, 1, 0, 1]], scores, labels, views[0].names)
+    found = concatenated([replace(part, size=(width, height)) if part.size else part for part in views])
+    landmarks = None if found.landmarks is None else found.landmarks + corners[:, None, :2]
+    found = replace(found, xyxy=found.xyxy + corners[:, [0, 1, 0, 1]], landmarks=landmarks)
     near = np.abs(found.xyxy - corners) < _NEAR * np.array(tile * 2)
     cut = (near & (corners != (0, 0, width, height))).any(1)
     groups = rivals(found).labels
@@ -62,12 +63,13 @@ def tiled(
 def _merge(found: Detections, views: np.ndarray, cut: np.ndarray) -> Detections:
     """One box for each object, from boxes of one class and the corners of the view that each was found in."""
     xyxy, keep = found.xyxy.copy(), []
+    patches = None if found.patches is None else found.patches.copy()
     # A box that shows a whole object beats any piece of it, whatever their scores.
     rows = np.lexsort((-found.scores, cut))
     while len(rows):
         best, rows = rows[0], rows[1:]
         keep.append(best)
-        pieces = [best]
+        pieces, joined = [best], [best]
         while pieces:
             piece = pieces.pop()
             near = np.flatnonzero(intersections(found.xyxy[piece], found.xyxy[rows]))
@@ -77,12 +79,17 @@ def _merge(found: Detections, views: np.ndarray, cut: np.ndarray) -> Detections:
             same = _alike(found.xyxy[piece], views[piece], found.xyxy[others], views[others])
             if cut[best]:
                 pieces += list(others[same])
+                joined += list(others[same])
                 xyxy[best] = *np.minimum(xyxy[best], xyxy[piece])[:2], *np.maximum(xyxy[best], xyxy[piece])[2:]
             else:
                 covered = intersections(xyxy[best], xyxy[others]) > _COVERED * areas(xyxy[others])
                 same |= cut[others] & covered
             rows = np.delete(rows, near[same])
-    return replace(found, xyxy=xyxy)[keep]
+        if patches is not None and len(joined) > 1:
+            from edgewright.runtime.masks import merged
+
+            patches[best] = merged(patches[joined], found.xyxy[joined], xyxy[best])
+    return replace(found, xyxy=xyxy, patches=patches)[keep]
 
 
 def _alike(box: np.ndarray, view: np.ndarray, boxes: np.ndarray, views: np.ndarray) -> np.ndarray:

@@ -9,8 +9,11 @@ import numpy as np
 
 from edgewright.runtime.bundle import PICTURES, Bundle
 from edgewright.runtime.detections import Detections
+from edgewright.runtime.masks import compress
 from edgewright.verify.dataset import Dataset, Item
+from edgewright.verify.masked import Traced
 from edgewright.verify.metrics import Truth
+from edgewright.verify.outlines import Masks, Runs
 from edgewright.verify.progress import Progress
 from edgewright.verify.reference import Reference, pack, unpack
 
@@ -33,10 +36,10 @@ def store(
         data = cv2.imencode(".jpg", cv2.resize(frame, size), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
         items.append(Item(bundle.folder / add(_path(len(items)), data), item.unit))
         if truth is not None:
-            xyxy = truth.xyxy * np.tile(np.divide(size, (width, height)), 2)
-            truths.append(Detections(xyxy, truth.crowd, truth.labels))
+            truths.append((truth.moved(np.divide(size, (width, height)).tolist()), size))
     arrays = pack(Reference(bundle).detect(Dataset(bundle.folder, items), progress))
-    labels = {f"truth_{key}": value for key, value in pack(truths).items()} if truths else {}
+    rows = [_as_rows(truth, size, masks="runs" in arrays) for truth, size in truths]
+    labels = {f"truth_{key}": value for key, value in pack(rows).items()} if rows else {}
     return {**arrays, **labels, "units": np.array([item.unit for item in items])}
 
 
@@ -44,12 +47,28 @@ def load(bundle: Bundle) -> tuple[Dataset, list[Detections]]:
     """The pictures, and the reference's detections. They go by order, since JPEG decoders differ in the last bit."""
     arrays = bundle.arrays(INDEX)
     labels = {key[len("truth_") :]: value for key, value in arrays.items() if key.startswith("truth_")}
-    truths = [Truth(boxes.xyxy, boxes.labels, boxes.scores) for boxes in unpack(labels)] if labels else []
+    truths = list(map(_as_truth, unpack(labels))) if labels else []
     items = []
     for index, unit in enumerate(arrays["units"].tolist()):
         bundle.read(_path(index))
         items.append(Item(bundle.folder / _path(index), unit, truth=truths[index] if truths else None))
     return Dataset(bundle.folder, items, bundle.manifest.spec.names if truths else ()), unpack(arrays)
+
+
+def _as_rows(truth: Truth, size: tuple[int, int], masks: bool) -> Detections:
+    """Labels in the form that detections are stored in. An object without a mask has no text."""
+    rows = Detections(truth.xyxy, truth.crowd, truth.labels)
+    if not masks or truth.masks is None:
+        return rows
+    runs = [compress(truth.masks.edges(row, size), size) if has else "" for row, has in enumerate(truth.masks.shaped)]
+    return Traced.of(rows, runs, size)
+
+
+def _as_truth(rows: Detections) -> Truth:
+    masks = None
+    if isinstance(rows, Traced) and rows.size:
+        masks = Masks.of([Runs(text, rows.size) if text else None for text in rows.runs])
+    return Truth(rows.xyxy, rows.labels, rows.scores, masks=masks)
 
 
 def _path(index: int) -> str:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict
 from typing import Any
 
 from edgewright.runtime.bundle import Bundle, Variant
-from edgewright.runtime.record import all_results
+from edgewright.runtime.record import all_results, plain
 
 
 def describe_bundle(folder: str | os.PathLike[str]) -> dict[str, Any]:
@@ -27,7 +26,7 @@ def describe_bundle(folder: str | os.PathLike[str]) -> dict[str, Any]:
         "frame": manifest.frame,
         "max_drop": manifest.max_drop,
         "variants": [_variant(bundle, variant) for variant in manifest.variants],
-        "verdicts": [{**asdict(result), "shipped": result.identity in current} for result in results],
+        "verdicts": [{**plain(result), "shipped": result.identity in current} for result in results],
     }
 
 

@@ -105,6 +105,11 @@ def _scores(found: Sequence[Detections], truths: Sequence[Truth], dataset: Datas
     pixels = all(item.size != FRACTIONS for item in dataset.items)
     scores = measure(found, truths, dataset.names, dataset.ancestors, options.match_iou, pixels)
     scores.format, scores.notes = dataset.format, list(dataset.notes)
+    if scores.masks:
+        bare = sum(int((~truth.masks.known & ~truth.crowd).sum()) for truth in truths if truth.masks is not None)
+        scores.notes += [f"objects without a mask, which mask AP ignores: {bare:,}"] * bool(bare)
+    elif any(boxes.size for boxes in found):
+        scores.notes.append("the labels have no masks, so only boxes are scored")
     if not pixels:
         scores.notes.append("the pictures' sizes are unknown, so VOC's AP and the figures by size are left out")
     return scores

@@ -47,7 +47,7 @@ class Scene:
     def __init__(self, found: Sequence[Detections], truths: Sequence[Truth]) -> None:
         self.pictures = len(truths)
         scores, labels = np.concatenate([f.scores for f in found]), np.concatenate([f.labels for f in found])
-        order = np.lexsort((-scores, labels))
+        self.order = order = np.lexsort((-scores, labels))
         self.scores, self.labels = scores[order], labels[order].astype(np.int64)
         self.picture = np.repeat(np.arange(self.pictures), [len(boxes) for boxes in found])[order]
         self.xyxy = np.concatenate([f.xyxy for f in found], dtype=np.float64).take(order, 0)
@@ -59,6 +59,10 @@ class Scene:
         stated = _column(truths, "area", np.nan)
         self.object_area = np.where(np.isnan(stated), area(self.object_xyxy).round(6), stated)
         self.class_count = int(max(self.labels.max(initial=0), self.object_labels.max(initial=0))) + 1
+
+    def areas(self) -> np.ndarray:
+        """The detections', which sort them by size."""
+        return area(self.xyxy).round(6)
 
     def rows(self, label: int) -> slice:
         """One class's detections."""
@@ -80,7 +84,7 @@ class Scene:
         self, boxes: np.ndarray, objects: np.ndarray, least: float, *, any_class: bool = False, margin: float = 0
     ) -> Pairs:
         """Those of two masks that share a picture and a class and overlap by at least `least`, by box and by object."""
-        box_rows, object_rows = np.flatnonzero(boxes), np.flatnonzero(objects)
+        box_rows, object_rows = self._in_turn(boxes), np.flatnonzero(objects)
         keys = (self.picture * self.class_count + self.labels * (not any_class))[box_rows]
         object_keys = (self.object_picture * self.class_count + self.object_labels * (not any_class))[object_rows]
         object_rows = object_rows[np.argsort(object_keys, kind="stable")]
@@ -93,9 +97,15 @@ class Scene:
             box = np.repeat(rows, count)
             other = object_rows[np.arange(len(box)) + np.repeat(start + count - count.cumsum(), count)]
             inside = self.crowd[other] & ~self.difficult[other] if margin else self.crowd[other]
-            shared = overlap(self.xyxy.take(box, 0), self.object_xyxy.take(other, 0), inside, margin)
+            shared = self._overlaps(box, other, inside, margin)
             parts.append(Pairs(box, other, shared).select(shared >= least))
         return Pairs(*map(np.concatenate, zip(*parts)))
+
+    def _in_turn(self, boxes: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(boxes)
+
+    def _overlaps(self, box: np.ndarray, other: np.ndarray, inside: np.ndarray, margin: float) -> np.ndarray:
+        return overlap(self.xyxy.take(box, 0), self.object_xyxy.take(other, 0), inside, margin)
 
 
 def claim(pairs: Pairs, contests: np.ndarray, endless: np.ndarray) -> np.ndarray:

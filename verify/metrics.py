@@ -8,7 +8,8 @@ import numpy as np
 
 from edgewright.runtime.detections import Detections
 from edgewright.verify import bootstrap
-from edgewright.verify.matching import HIT, IGNORED, MISS, Scene, area, claim, envelope, overlap, sampled
+from edgewright.verify.masked import MaskScene
+from edgewright.verify.matching import HIT, IGNORED, MISS, Scene, claim, envelope, overlap, sampled
 from edgewright.verify.outlines import Masks
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -61,10 +62,10 @@ def iou(a: np.ndarray, b: np.ndarray, crowd: np.ndarray | None = None) -> np.nda
 
 
 class Evaluation:
-    """One detector's boxes, matched by COCO's rules to the labels of the same pictures."""
+    """One detector's boxes, or its `masks`, matched by COCO's rules to the labels of the same pictures."""
 
-    def __init__(self, found: Sequence[Detections], truths: Sequence[Truth]) -> None:
-        self.scene = scene = Scene(found, truths)
+    def __init__(self, found: Sequence[Detections], truths: Sequence[Truth], masks: bool = False) -> None:
+        self.scene = scene = (MaskScene if masks else Scene)(found, truths)
         self.pictures = scene.pictures
         self.objects = np.bincount(scene.object_picture[~scene.crowd], minlength=self.pictures)
         self.classes = np.unique(scene.object_labels[~scene.crowd])
@@ -86,7 +87,7 @@ class Evaluation:
         scene, precision = self.scene, self.precision()
         figures = {"AP": precision, "AP50": precision[:, 0], "AP75": precision[:, 5]}
         recalls = {f"AR{n}": self._recalls(self.outcomes, ~scene.crowd, n) for n in (1, 10, MAX_BOXES)}
-        areas = area(scene.xyxy).round(6)
+        areas = scene.areas()
         for name, (low, high) in _SIZES.items():
             wanted = ~scene.crowd & (low <= scene.object_area) & (scene.object_area <= high) & by_size
             outcomes = self._match(wanted, (self._ranks < MAX_BOXES) & (low <= areas) & (areas <= high))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Sequence, Union
+from functools import partial
+from typing import Any, Callable, Iterator, NamedTuple, Sequence, Union
 
 import cv2
 import numpy as np
@@ -19,10 +20,6 @@ class Runs(NamedTuple):
 
     text: str
     size: tuple[int, int]
-
-    def edges(self) -> np.ndarray:
-        runs = expand(self.text)
-        return runs.cumsum()[: len(runs) // 2 * 2]
 
 
 Outline = Union[Runs, Sequence[np.ndarray]]
@@ -46,7 +43,7 @@ class Masks:
 
     @classmethod
     def of(cls, outlines: Sequence[Outline | None]) -> Masks:
-        return cls(lambda: outlines, np.arange(len(outlines)))
+        return cls(partial(_given, outlines), np.arange(len(outlines)))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -59,6 +56,13 @@ class Masks:
         """False for an object that has only a box. Its mask is empty."""
         return np.array([self._outlines()[row] is not None for row in self._rows.tolist()], bool)
 
+    @property
+    def shaped(self) -> np.ndarray:
+        """As `known`, but False too for four corners, which is how tools write a box where a mask is asked for."""
+        outlines = (self._outlines()[row] or () for row in self._rows.tolist())
+        corners = (5 if isinstance(one, Runs) else len({(x, y) for p in one for x, y in p[:9]}) for one in outlines)
+        return np.array([count not in (0, 4) for count in corners], bool)
+
     def moved(self, scale: Sequence[float], shift: Sequence[float] = (0, 0)) -> Masks:
         shifted = np.multiply(self._shift, scale) + shift
         return Masks(self._outlines, self._rows, np.multiply(self._scale, scale).tolist(), shifted.tolist())
@@ -68,13 +72,15 @@ class Masks:
         outline = self._outlines()[self._rows[index]]
         if not isinstance(outline, Runs):
             return _union([_traced(points * self._scale + self._shift, size) for points in outline or ()])
-        if (*outline.size, *self._scale, *self._shift) == (*size, 1, 1, 0, 0):
-            return outline.edges()
+        edges, height = edges_of([outline.text])[0], outline.size[1]
+        if not len(edges) or (*outline.size, *self._scale, *self._shift) == (*size, 1, 1, 0, 0):
+            return edges
         # Each pixel is looked up by its centre, so the size that the runs claim costs nothing.
         x, y = (np.floor((np.arange(size[i]) + 0.5 - self._shift[i]) / self._scale[i]).astype(np.int64) for i in (0, 1))
-        y[(y < 0) | (y >= outline.size[1])] = -(2**62)
-        pixels = np.searchsorted(outline.edges(), x[:, None] * outline.size[1] + y, side="right") & 1
-        return Piece(0, 0, pixels.T).edges(size[1])
+        y[(y < 0) | (y >= height)] = -(2**62)
+        columns = np.flatnonzero((edges[0] // height <= x) & (x <= edges[-1] // height))
+        pixels = np.searchsorted(edges, x[columns, None] * height + y, side="right") & 1
+        return Piece(columns.min(initial=size[0]), 0, pixels.T).edges(size[1])
 
     def pixels(self, size: tuple[int, int]) -> np.ndarray:
         """bool [n, height, width]"""
@@ -90,17 +96,34 @@ class Masks:
         return patches
 
 
-def read_outline(value: Any) -> Outline:
-    """From a `segmentation` as COCO writes it: polygons of x, y, x, y..., or `size` and `counts`."""
-    if isinstance(value, dict):
-        (height, width), counts = map(int, value["size"]), value["counts"]
-        runs = expand(counts) if isinstance(counts, str) else np.array(counts, np.int64).reshape(len(counts))
-        if min(width, height) < 1 or width * height > _MAX_PIXELS:
-            raise ValueError(f"a mask's size is {width}x{height}, and the limit is {_MAX_PIXELS:,} pixels")
-        if (runs < 0).any() or runs.sum(dtype=float) != width * height:
-            raise ValueError(f"a mask's counts do not add up to its size, {width}x{height}")
-        edges = toggled(runs.cumsum()[: len(runs) // 2 * 2])
-        return Runs(counts if isinstance(counts, str) else compress(edges, (width, height)), (width, height))
+def _given(outlines: Sequence[Outline | None]) -> Sequence[Outline | None]:
+    """Unlike a lambda, this can be pickled with its dataset."""
+    return outlines
+
+
+def edges_of(texts: Sequence[str]) -> list[np.ndarray]:
+    return [runs.cumsum()[: len(runs) // 2 * 2] for runs in expand(texts)]
+
+
+def read_outlines(values: Sequence[Any]) -> list[Outline]:
+    """From `segmentation`s as COCO writes them: polygons of x, y, x, y..., or `size` and `counts`."""
+    counts = (value["counts"] for value in values if isinstance(value, dict))
+    expanded = iter(expand([text for text in counts if isinstance(text, str)]))
+    return [_read_runs(value, expanded) if isinstance(value, dict) else _read_polygons(value) for value in values]
+
+
+def _read_runs(value: Any, expanded: Iterator[np.ndarray]) -> Runs:
+    (height, width), counts = map(int, value["size"]), value["counts"]
+    runs = next(expanded) if isinstance(counts, str) else np.array(counts, np.int64).reshape(len(counts))
+    if min(width, height) < 1 or width * height > _MAX_PIXELS:
+        raise ValueError(f"a mask's size is {width}x{height}, and the limit is {_MAX_PIXELS:,} pixels")
+    if runs.min(initial=0) < 0 or runs.sum(dtype=float) != width * height:
+        raise ValueError(f"a mask's counts do not add up to its size, {width}x{height}")
+    text = counts if isinstance(counts, str) else compress(runs.cumsum()[:-1], (width, height))
+    return Runs(text, (width, height))
+
+
+def _read_polygons(value: Any) -> list[np.ndarray]:
     # Some tools leave out the list around a lone polygon.
     polygons = [np.array(points, np.float64) for points in (value if isinstance(value[0], list) else [value])]
     if any(points.size % 2 or not (np.abs(points) < 1e8).all() for points in polygons):

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
 from edgewright.runtime.detections import Detections
-from edgewright.verify.draws import Draws
-from edgewright.verify.metrics import THRESHOLDS, Evaluation, Truth, iou
+from edgewright.verify import landmarks
+from edgewright.verify.agreement import CONFIDENT, astray, classes_gone
+from edgewright.verify.draws import Draws, Estimate
+from edgewright.verify.metrics import Evaluation, Truth
 
 WORKING_SCORE = 0.25
-CONFIDENT = WORKING_SCORE + 0.1
 # Without labels, this many percent of disagreement count as one point of mAP.
-DISAGREEMENT_A_POINT = 7.0
+DISAGREEMENT_A_POINT, MASK_DISAGREEMENT_A_POINT = 7.0, 10.0
+# In percent of the distance between the eyes.
+_LANDMARK_ERROR_A_POINT = 5.0
 MIN_UNITS, MAX_RECALL_LOSS = 10, 10.0
 
-_SCORE_MARGIN = 0.2
-_BOXES_A_PICTURE = 2
 _MIN_BOXES, _MIN_MAP = 15, 2.0
 _MAX_EXTRA_BOXES = 25.0
-# A sound engine loses a class from a picture far less often than this. The alarm is shared among all classes.
-_CLASS_LOSS_RATE, _FALSE_ALARM = 0.2, 0.01
 
 
 @dataclass
@@ -36,6 +34,26 @@ class Parity:
     drop_interval: list[float] | None = None
     disagreement: float | None = None
     disagreement_interval: list[float] | None = None
+    reference_mask_map: float | None = None
+    mask_map: float | None = None
+    mask_drop: float | None = None
+    mask_drop_interval: list[float] | None = None
+    mask_disagreement: float | None = None
+    mask_disagreement_interval: list[float] | None = None
+    landmark_error: float | None = None
+    landmark_error_interval: list[float] | None = None
+    landmark_limit: float | None = None
+
+
+class _Held(NamedTuple):
+    """A loss that is held to a limit. A pass needs them all."""
+
+    told: str
+    loss: Estimate
+    limit: float
+
+    def __str__(self) -> str:
+        return f"{self.told} ({self.loss.low:.2f} to {self.loss.high:.2f}), against a limit of {self.limit:g}"
 
 
 def judge(
@@ -64,18 +82,26 @@ def judge(
         limit, told = max_drop, f"mAP drops by {loss.value:.2f} points"
         recall_loss = draws.recall_loss(first, second, WORKING_SCORE)
 
-    told += f" ({loss.low:.2f} to {loss.high:.2f}), against a limit of {limit:g}"
-    # The ratio of Student's t at 99% to that at 95%.
-    high = loss.value + (loss.high - loss.value) * (1.414 + 1.15 / max(count - 1, 1)) if second_try else loss.high
+    held = [_Held(told, loss, limit)]
+    masks = any(found.size for found in reference)
+    if masks:
+        held.append(_masks(parity, draws, reference, candidate, truths, max_drop))
+    if points := landmarks.points_of(reference):
+        error = draws.estimate(draws.percent(*landmarks.errors(reference, candidate, CONFIDENT)))
+        parity.landmark_error, parity.landmark_error_interval = error.value, [max(error.low, 0.0), error.high]
+        parity.landmark_limit = landmark_limit(points, max_drop)
+        told = f"landmarks move by {error.value:.2f}% of {landmarks.unit_of(points)}"
+        held.append(_Held(told, error, parity.landmark_limit))
+
     confident = sum(int((found.scores >= CONFIDENT).sum()) for found in reference)
-    if loss.low > limit:
-        parity.reasons.append(told)
+    parity.reasons += [str(one) for one in held if one.loss.low > one.limit]
     if recall_loss.low > MAX_RECALL_LOSS:
         parity.reasons.append(f"{recall_loss.value:.0f}% fewer objects are found at score {WORKING_SCORE}")
     flood = draws.estimate(draws.percent(after - before, before))
     if flood.low > _MAX_EXTRA_BOXES:
         parity.reasons.append(f"{flood.value:.0f}% more boxes reach score {WORKING_SCORE}")
-    parity.reasons += _lost_classes(reference, candidate, unit, names)
+    gone = classes_gone(reference, candidate, unit, names)
+    parity.reasons += classes_gone(reference, candidate, unit, names, masks) if masks and not gone else gone
     if count < MIN_UNITS:
         parity.verdict = "inconclusive"
         parity.reasons = [
@@ -87,67 +113,53 @@ def judge(
         parity.reasons = [f"the reference itself finds almost nothing ({found}): check the spec and the pictures"]
     elif parity.reasons:
         parity.verdict = "fail"
-    elif high > limit:
-        told += f", which as a second try its 99% bound of {high:.2f} has to meet" * second_try
-        shrink = ((high - loss.value) / max(abs(limit - loss.value), 1e-9)) ** 2
-        needed = float(f"{len(reference) * min(shrink, 1e9) * 1.2:.2g}")
-        advice = f"about {needed:,.0f} pictures would decide" if needed < 1e6 else "it is too near to decide"
-        parity.verdict, parity.reasons = "inconclusive", [f"{told}; {advice}"]
+    elif doubts := [doubt for one in held for doubt in _doubt(one, draws, second_try)]:
+        parity.verdict, parity.reasons = "inconclusive", doubts
     return parity
 
 
-def best_overlap(these: Detections, those: Detections) -> np.ndarray:
-    """For each of these, its IoU with the nearest of those that has its class and about its score."""
-    alike = (these.labels[:, None] == those.labels) & (np.abs(these.scores[:, None] - those.scores) <= _SCORE_MARGIN)
-    # A box in the padding is clipped to no area, and would then differ even from itself.
-    a, b = (np.hstack([x[:, :2], np.maximum(x[:, 2:], x[:, :2] + 1)]) for x in (these.xyxy, those.xyxy))
-    return (iou(a, b) * alike).max(1, initial=0)
+def _doubt(held: _Held, draws: Draws, second_try: bool) -> list[str]:
+    _, loss, limit = held
+    # The ratio of Student's t at 99% to that at 95%.
+    high = loss.value + (loss.high - loss.value) * (1.414 + 1.15 / max(draws.count - 1, 1)) if second_try else loss.high
+    if high <= limit:
+        return []
+    told = str(held) + f", which as a second try its 99% bound of {high:.2f} has to meet" * second_try
+    shrink = ((high - loss.value) / max(abs(limit - loss.value), 1e-9)) ** 2
+    needed = float(f"{len(draws.unit) * min(shrink, 1e9) * 1.2:.2g}")
+    advice = f"about {needed:,.0f} pictures would decide" if needed < 1e6 else "it is too near to decide"
+    return [f"{told}; {advice}"]
 
 
-def astray(reference: Sequence[Detections], candidate: Sequence[Detections]) -> tuple[np.ndarray, np.ndarray]:
-    """For each picture: the confident boxes lost or gained, averaged over COCO's thresholds; and how many it has.
-
-    Only the surest boxes of the set count. Some models give high scores to clutter, which flickers without harm.
-    """
-    ranked = np.sort(np.concatenate([found.scores for found in reference]))[::-1]
-    rank = _BOXES_A_PICTURE * len(reference)
-    floor = max(CONFIDENT, ranked[rank]) if len(ranked) > rank else CONFIDENT
-    lost, boxes = [], []
-    for pair in zip(reference, candidate):
-        overlaps = np.concatenate([best_overlap(a[a.scores >= floor], b) for a, b in (pair, pair[::-1])])
-        lost.append((overlaps[:, None] < THRESHOLDS).sum() / len(THRESHOLDS))
-        boxes.append(len(overlaps))
-    return np.array(lost), np.array(boxes)
-
-
-def _lost_classes(
-    reference: Sequence[Detections], candidate: Sequence[Detections], unit: np.ndarray, names: Sequence[str]
-) -> list[str]:
-    """Classes that are gone from most of the pictures where the reference is sure of them, beyond chance."""
-    seen, kept = (np.zeros((unit.max() + 1, len(names)), bool) for _ in range(2))
-    for index, sure, other in zip(unit, (found[found.scores >= CONFIDENT] for found in reference), candidate):
-        seen[index, sure.labels] = True
-        kept[index, sure.labels[best_overlap(sure, other) >= 0.5]] = True
-    return lost_classes(seen, kept, names)
+def _masks(
+    parity: Parity,
+    draws: Draws,
+    reference: Sequence[Detections],
+    candidate: Sequence[Detections],
+    truths: Sequence[Truth] | None,
+    max_drop: float,
+) -> _Held:
+    """By labelled masks where they can tell good ones from bad, and otherwise by the reference's."""
+    if truths and mostly_masked(truths):
+        first, second = (Evaluation(side, truths, masks=True) for side in (reference, candidate))
+        before, after, loss = draws.map_drop(first, second)
+        if before >= _MIN_MAP:
+            parity.reference_mask_map, parity.mask_map = before, after
+            parity.mask_drop, parity.mask_drop_interval = loss.value, [loss.low, loss.high]
+            recall_loss = draws.recall_loss(first, second, WORKING_SCORE)
+            if recall_loss.low > MAX_RECALL_LOSS:
+                parity.reasons.append(f"{recall_loss.value:.0f}% fewer masks are right at score {WORKING_SCORE}")
+            return _Held(f"mask mAP drops by {loss.value:.2f} points", loss, max_drop)
+    loss = draws.estimate(draws.percent(*astray(reference, candidate, masks=True)))
+    parity.mask_disagreement, parity.mask_disagreement_interval = loss.value, [max(loss.low, 0.0), loss.high]
+    return _Held(f"confident masks disagree by {loss.value:.1f}%", loss, max_drop * MASK_DISAGREEMENT_A_POINT)
 
 
-def lost_classes(seen: np.ndarray, kept: np.ndarray, names: Sequence[str]) -> list[str]:
-    """The reason to fail, if any. The masks are [unit, class]: what one side finds, and what the other does."""
-    totals, losses = seen.sum(0), (seen & ~kept).sum(0)
-    lost = [
-        f"{names[label]} ({losses[label]} of {totals[label]} pictures)"
-        for label in np.flatnonzero(2 * losses > totals).tolist()
-        if _tail(int(losses[label]), int(totals[label])) < _FALSE_ALARM / np.count_nonzero(totals)
-    ]
-    return [f"classes are lost: {', '.join(lost[:5])}{', ...' * (len(lost) > 5)}"] if lost else []
+def mostly_masked(truths: Sequence[Truth]) -> bool:
+    """Against labels that are boxes in a polygon's form, a mask that broke and fills its box would gain."""
+    shaped = sum(int((truth.masks.shaped & ~truth.crowd).sum()) for truth in truths if truth.masks is not None)
+    return 2 * shaped > sum(int((~truth.crowd).sum()) for truth in truths)
 
 
-def _tail(least: int, trials: int) -> float:
-    """The binomial chance of at least so many losses."""
-    return sum(
-        math.exp(
-            math.lgamma(trials + 1) - math.lgamma(k + 1) - math.lgamma(trials - k + 1)
-            + k * math.log(_CLASS_LOSS_RATE) + (trials - k) * math.log(1 - _CLASS_LOSS_RATE)
-        )
-        for k in range(least, trials + 1)
-    )  # fmt: skip
+def landmark_limit(points: int, max_drop: float) -> float:
+    return max_drop * _LANDMARK_ERROR_A_POINT * (1 if points == landmarks.FACE else landmarks.EYES_A_BOX)

@@ -16,6 +16,7 @@ from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import MissingExtraError
 from edgewright.runtime.pipeline import Pipeline, overlapped
 from edgewright.verify.dataset import Dataset, Picture
+from edgewright.verify.masked import Traced, traced
 from edgewright.verify.metrics import MAX_BOXES, SCORE_FLOOR, Truth
 from edgewright.verify.progress import Progress
 
@@ -30,7 +31,7 @@ def bulk() -> Settings:
 
 def scored(pipeline: Pipeline, frame: np.ndarray) -> Detections:
     """The boxes that metrics count."""
-    return pipeline(frame, SCORE_FLOOR)[:MAX_BOXES]
+    return traced(pipeline(frame, SCORE_FLOOR)[:MAX_BOXES])
 
 
 def run(
@@ -77,12 +78,21 @@ class Reference:
 
 def pack(found: Sequence[Detections]) -> dict[str, np.ndarray]:
     arrays = {name: np.concatenate([getattr(f, name) for f in found]) for name in ("xyxy", "scores", "labels")}
+    if landmarks := [f.landmarks for f in found if f.landmarks is not None]:
+        arrays["landmarks"] = np.concatenate(landmarks)
+    if any(f.size for f in found):
+        text = " ".join(runs for f in map(traced, found) if isinstance(f, Traced) for runs in f.runs)
+        arrays.update(runs=np.frombuffer(text.encode(), np.uint8), sizes=np.array([f.size or (0, 0) for f in found]))
     return {"counts": np.array([len(f) for f in found]), **arrays}
 
 
 def unpack(arrays: Mapping[str, np.ndarray]) -> list[Detections]:
-    whole = Detections(arrays["xyxy"], arrays["scores"], arrays["labels"])
-    return [whole[end - count : end] for count, end in zip(arrays["counts"], arrays["counts"].cumsum())]
+    whole = Detections(arrays["xyxy"], arrays["scores"], arrays["labels"], landmarks=arrays.get("landmarks"))
+    rows = [slice(end - count, end) for count, end in zip(arrays["counts"], arrays["counts"].cumsum())]
+    if "runs" not in arrays:
+        return [whole[part] for part in rows]
+    runs = arrays["runs"].tobytes().decode().split(" ")
+    return [Traced.of(whole[part], runs[part], tuple(size)) for part, size in zip(rows, arrays["sizes"].tolist())]
 
 
 def _by_key(arrays: Mapping[str, np.ndarray]) -> dict[str, Detections]:

@@ -14,29 +14,16 @@ from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.pipeline import Pipeline
 from edgewright.runtime.record import Record, Result
-from edgewright.verify import parity, timing
+from edgewright.verify import timing
+from edgewright.verify.checks import Check, accuracy_check
 from edgewright.verify.classes import match
-from edgewright.verify.draws import Draws
 from edgewright.verify.judging import calibration_saw
-from edgewright.verify.metrics import Evaluation, Truth
 from edgewright.verify.outcome import Evidence
 from edgewright.verify.progress import Progress
 from edgewright.verify.reference import run
 
 MAX_SLOWDOWN = 10.0
 _RACES, _FRAMES = 7, 8
-
-
-@dataclass
-class Check:
-    """`loss` is against the baseline: points of mAP, percent of disagreement, or percent of FPS."""
-
-    verdict: str
-    reason: str
-    baseline: float | None = None
-    value: float | None = None
-    loss: float | None = None
-    loss_interval: list[float] | None = None
 
 
 @dataclass
@@ -107,6 +94,7 @@ class Baseline:
             [evidence.units[row] for row in rows],
             manifests[1].spec.names,
             max_drop,
+            len(models) == 1,
         )
         if any(len(manifest.spec.names) != (self._labels >= 0).sum() for manifest in manifests):
             check.reason += f"; classes that both bundles have: {(self._labels >= 0).sum()}"
@@ -125,39 +113,3 @@ def speed_check(old: Sequence[float], new: Sequence[float], max_slowdown: float)
     reason = f"{after:.1f} FPS against {before:.1f}: {change}, where {max_slowdown:g}% slower is allowed"
     noisy = "; the races disagree, so run again on an idle device" * (verdict == "inconclusive")
     return Check(verdict, reason + noisy, before, after, loss, [low, high])
-
-
-def accuracy_check(
-    old: Sequence[Detections],
-    new: Sequence[Detections],
-    reference: Sequence[Detections],
-    truths: Sequence[Truth] | None,
-    units: Sequence[int],
-    names: Sequence[str],
-    max_drop: float,
-) -> Check:
-    """Unlike the verdict, this holds no difference against the new bundle unless it is for the worse."""
-    draws, faults = Draws(units), []
-    if truths is None:
-        astray = [draws.percent(*parity.astray(reference, side)) for side in (old, new)]
-        before, after, loss = float(astray[0][0]), float(astray[1][0]), draws.estimate(astray[1] - astray[0])
-        limit, told = max_drop * parity.DISAGREEMENT_A_POINT, "disagreement with the reference, in percent, is"
-        blind = not any((boxes.scores >= parity.CONFIDENT).any() for boxes in reference)
-    else:
-        first, second = Evaluation(old, truths), Evaluation(new, truths)
-        before, after, loss = draws.map_drop(first, second)
-        limit, told, blind = max_drop, "mAP is", not before
-        recall = draws.recall_loss(first, second, parity.WORKING_SCORE)
-        if recall.low > parity.MAX_RECALL_LOSS:
-            faults.append(f"{recall.value:.0f}% fewer objects are found at score {parity.WORKING_SCORE}")
-        seen, kept = np.zeros((2, draws.count, len(names)), bool)
-        for mask, side, score in ((seen, first, parity.CONFIDENT), (kept, second, parity.WORKING_SCORE)):
-            hits = side.found(score)
-            mask[draws.unit[side.scene.picture[hits]], side.scene.labels[hits]] = True
-        faults += parity.lost_classes(seen, kept, names)
-    verdict = "fail" if faults or loss.low > limit else "inconclusive" if loss.high > limit else "pass"
-    if draws.count < parity.MIN_UNITS or blind:
-        verdict, faults = "inconclusive", ["too few pictures or objects to decide"]
-    told += f" {after:.2f} against {before:.2f}: a loss of {loss.value:.2f} ({loss.low:.2f} to {loss.high:.2f})"
-    reason = "; ".join([f"{told}, where {limit:g} is allowed", *faults])
-    return Check(verdict, reason, before, after, loss.value, [loss.low, loss.high])

@@ -19,6 +19,7 @@ from edgewright.verify.formats.rows import cells, is_number, names_file, read_na
 from edgewright.verify.formats.syntax import number, read_json, read_lines
 from edgewright.verify.formats.table import headings, numbers, read_columns
 from edgewright.verify.formats.tree import Tree, stem
+from edgewright.verify.masked import with_masks
 
 SUFFIXES = (".json", ".csv", ".tsv")
 
@@ -64,12 +65,20 @@ def read_results(
     order = kept[np.lexsort((-rows.scores[kept], rows.pictures[kept]))]
     ends = np.searchsorted(rows.pictures[order], np.arange(len(dataset) + 1))
     whole = Detections(rows.corners[order], rows.scores[order], rows.labels[order])
-    return [whole[start:end] for start, end in zip(ends, ends[1:])]
+    found = [whole[start:end] for start, end in zip(ends, ends[1:])]
+    for index, item in enumerate(dataset.items if reader.segmentations else ()):
+        values = [reader.segmentations[row] for row in order[ends[index] : ends[index + 1]].tolist()]
+        with checker.reading(f"{file}, a segmentation in image {item.id}"):
+            found[index] = with_masks(found[index], values, item.size, reader.boxed)
+    return found
 
 
 class _Reader:
     def __init__(self, file: str, dataset: Dataset, names: Sequence[str] | None) -> None:
         self._file, self._dataset, self._names = file, dataset, names
+        self.segmentations: list[Any] = []
+        """One for each row, if they are needed: to score against the labels' masks, or for want of boxes."""
+        self.boxed = True
         self._by_id: dict[Any, list[int]] = {}
         self._by_name: dict[str, list[int]] = {}
         self._sizes = np.full((len(dataset), 2), np.nan)
@@ -90,7 +99,12 @@ class _Reader:
         index = {
             id: self._named(images[coco.read_id(id)]["file_name"]) if whole else self._numbered(id) for id in set(ids)
         }
-        pictures, corners = np.array([index[id] for id in ids], np.int64), coco.read_corners(boxes)
+        pictures, items = np.array([index[id] for id in ids], np.int64), self._dataset.items
+        if any(map(coco.segmentation, boxes)):
+            self.boxed = any(box.get("bbox") for box in boxes)
+            if not self.boxed or (items[0].truth and items[0].truth.masks is not None and items[0].size != FRACTIONS):
+                self.segmentations = list(map(coco.segmentation, boxes))
+        corners = coco.read_corners(boxes) if self.boxed else np.zeros((len(boxes), 4))
         if whole:
             listed = {coco.read_id(category["id"]): str(category["name"]) for category in data["categories"]}
             labels = self._labels([listed[coco.read_id(id)] for id in classes], numbered=False)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Sequence
 
 from edgewright.runtime.detections import Detections
-from edgewright.verify import protocols
+from edgewright.verify import landmarks, protocols
 from edgewright.verify.curves import Confusion, Point, Sweep, confusion
+from edgewright.verify.masked import has_masks
 from edgewright.verify.metrics import Evaluation, Truth
 from edgewright.verify.parity import WORKING_SCORE
 
@@ -29,6 +30,17 @@ class Protocol:
     iou: float
     map: float | None
     classes: dict[str, float]
+
+
+@dataclass
+class MaskScores:
+    """As in `Scores`, by the overlap of masks."""
+
+    map: float
+    map50: float
+    map75: float
+    classes: dict[str, float]
+    coco: dict[str, float | None]
 
 
 @dataclass
@@ -57,6 +69,10 @@ class Scores:
     format: str = ""
     """That of the labels, such as "coco" or "voc"."""
     notes: list[str] = field(default_factory=list)
+    masks: MaskScores | None = None
+    """Where both the detections and the labels have masks."""
+    landmark_error: float | None = None
+    """Of the objects found at the working score, where both have as many: see `landmarks.errors`. In percent."""
 
 
 def measure(
@@ -101,4 +117,23 @@ def measure(
         by_score=pooled.curve(),
         precision_by_recall=curves[:, 0].mean(0).tolist(),
         confusion=confusion(evaluation.scene, names, WORKING_SCORE),
+        masks=_of_masks(Evaluation(found, truths, masks=True), names) if has_masks(found, truths) else None,
+        landmark_error=_landmark_error(found, truths),
+    )
+
+
+def _landmark_error(found: Sequence[Detections], truths: Sequence[Truth]) -> float | None:
+    points = landmarks.points_of(found)
+    wanted = landmarks.as_reference(truths, points) if points else None
+    if wanted is None:
+        return None
+    sums, counts = landmarks.errors(wanted, [boxes[boxes.scores >= WORKING_SCORE] for boxes in found], 0)
+    return float(100 * sums.sum() / counts.sum()) if counts.any() else None
+
+
+def _of_masks(evaluation: Evaluation, names: Sequence[str]) -> MaskScores:
+    aps = evaluation.precision()
+    classes = {names[label]: float(row.mean()) for label, row in zip(evaluation.classes.tolist(), aps)}
+    return MaskScores(
+        float(aps.mean()), float(aps[:, 0].mean()), float(aps[:, 5].mean()), classes, evaluation.summary()
     )

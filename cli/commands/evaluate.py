@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +30,7 @@ def evaluate(subject: str, target: str | None, boxes: str | None, by_class: bool
     """Score a model, a bundle or another program's results against labels."""
     from edgewright import verify
     from edgewright.cli import output
+    from edgewright.runtime.record import plain
     from edgewright.verify.results import SUFFIXES
 
     spec = {name: rest.pop(name) for name in options.SPEC_FIELDS}
@@ -49,7 +49,7 @@ def evaluate(subject: str, target: str | None, boxes: str | None, by_class: bool
                 subject, target=target, boxes=boxes, names=spec["names"], progress=progress, **rest
             )
     if as_json:
-        return options.print_json(asdict(scores))
+        return options.print_json(plain(scores))
     _print(scores)
     if by_class:
         _print_classes(scores)
@@ -63,8 +63,14 @@ def _print(scores: Scores) -> None:
     click.echo(
         f"mAP {scores.map:.2f}, mAP50 {scores.map50:.2f}, mAP75 {scores.map75:.2f}, on {scores.pictures} pictures"
     )
-    figures = [f"{name} {number(value)}" for name, value in scores.coco.items()]
-    click.echo(f"COCO: {', '.join(figures[3:6])}\nCOCO: {', '.join(figures[6:])}")
+    if masks := scores.masks:
+        click.echo(f"Masks: mAP {masks.map:.2f}, mAP50 {masks.map50:.2f}, mAP75 {masks.map75:.2f}")
+    if scores.landmark_error is not None:
+        click.echo(f"Landmarks: error {scores.landmark_error:.2f}%")
+    for label, side in (("COCO", scores), ("COCO, masks", masks)):
+        if side:
+            figures = [f"{name} {number(value)}" for name, value in side.coco.items()]
+            click.echo(f"{label}: {', '.join(figures[3:6])}\n{label}: {', '.join(figures[6:])}")
     voc, at = scores.voc_all_point, f"at IoU {scores.open_images.iou:g}"
     click.echo(f"VOC {at}: 11-point {number(scores.voc_11_point.map)}, all-point {number(voc.map)}")
     click.echo(f"Open Images {at}: {number(scores.open_images.map)}")
@@ -76,13 +82,16 @@ def _print(scores: Scores) -> None:
 
 def _print_classes(scores: Scores) -> None:
     from edgewright.cli import output
+    from edgewright.verify.report.writing import number
 
     rows = []
     for row in scores.by_class:
         best = (f"{row.best.score:.3g}", f"{row.best.f1:.1f}") if row.best else ("-", "-")
         figures = (f"{value:.1f}" for value in (row.ap, row.ap50, row.working.recall))
-        rows.append((row.name, str(row.objects), *figures, *best))
-    output.table(("class", "objects", "AP", "AP50", "recall", "best score", "best F1"), rows)
+        masks = [number(scores.masks.classes.get(row.name), 1)] if scores.masks else []
+        rows.append((row.name, str(row.objects), *figures, *best, *masks))
+    header = ("class", "objects", "AP", "AP50", "recall", "best score", "best F1", *["mask AP"] * bool(scores.masks))
+    output.table(header, rows)
 
 
 COMMANDS = [evaluate]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -19,6 +18,7 @@ from starlette.routing import Route
 from edgewright.runtime.detector import Detector
 from edgewright.runtime.errors import EdgewrightError, InputError
 from edgewright.runtime.pictures import decode_picture
+from edgewright.runtime.record import plain
 from edgewright.runtime.serve.access import Access
 from edgewright.runtime.serve.metrics import Metrics
 from edgewright.runtime.serve.openapi import describe
@@ -123,7 +123,7 @@ class _Service:
 
     async def bundle(self, request: Request) -> Response:
         self._access.check(request)
-        return JSONResponse({**asdict(self._detector.result), "names": self._detector.names})
+        return JSONResponse({**plain(self._detector.result), "names": self._detector.names})
 
     async def metrics(self, request: Request) -> Response:
         self._access.check(request)

@@ -9,8 +9,8 @@ _TEXT, _NUMBER, _INTEGER = {"type": "string"}, {"type": "number"}, {"type": "int
 _BYTES = {"type": "string", "format": "binary"}
 
 
-def _object(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "required": list(properties), "properties": properties}
+def _object(optional: dict[str, Any] | None = None, **properties: Any) -> dict[str, Any]:
+    return {"type": "object", "required": list(properties), "properties": {**properties, **(optional or {})}}
 
 
 def _list(items: Any, **facts: Any) -> dict[str, Any]:
@@ -22,8 +22,15 @@ def _answer(description: str, schema: str) -> dict[str, Any]:
     return {"description": description, "content": content}
 
 
+_MASK = _object(size=_list(_INTEGER, minItems=2, maxItems=2, description="Height, width."), counts=_TEXT)
 _SCHEMAS = {
     "Detection": _object(
+        optional={
+            "mask": {**_MASK, "description": "COCO's compressed runs, from a detector of masks."},
+            "landmarks": _list(
+                _list(_NUMBER, minItems=2, maxItems=2), description="x and y, where a detector has them."
+            ),
+        },
         name=_TEXT,
         label=_INTEGER,
         score=_NUMBER,

@@ -3,7 +3,7 @@ import pytest
 from pycocotools import mask as reference
 
 from edgewright.runtime.masks import Piece, compress
-from edgewright.verify.outlines import Masks, Runs, read_outline
+from edgewright.verify.outlines import Masks, Runs, read_outlines
 
 
 def encoded(pixels):
@@ -21,7 +21,7 @@ def test_polygons_cover_the_pixels_that_pycocotools_gives_them():
         ]
         polygons = [points.tolist() for points in polygons]
         expected = reference.merge(reference.frPyObjects(polygons, height, width))["counts"].decode()
-        edges = Masks.of([read_outline(polygons)]).edges(0, (width, height))
+        edges = Masks.of([read_outlines([polygons])[0]]).edges(0, (width, height))
         assert compress(edges, (width, height)) == expected, polygons
 
 
@@ -37,10 +37,10 @@ def test_runs_are_written_and_read_as_pycocotools_does():
 
 @pytest.mark.parametrize("as_runs", [False, True])
 def test_masks_follow_a_crop_a_flip_and_a_box(as_runs):
-    masks = Masks.of([None, read_outline([[10, 10, 50, 10, 50, 20, 30, 20, 30, 50, 10, 50]])])
+    masks = Masks.of([None, read_outlines([[[10, 10, 50, 10, 50, 20, 30, 20, 30, 50, 10, 50]]])[0]])
     pixels = masks.pixels((80, 60))
     if as_runs:
-        masks = Masks.of([None, read_outline({"size": [60, 80], "counts": encoded(pixels[1])})])
+        masks = Masks.of([None, read_outlines([{"size": [60, 80], "counts": encoded(pixels[1])}])[0]])
     assert masks.known.tolist() == [False, True] and pixels.sum((1, 2)).tolist() == [0, 1000]
     assert (masks.moved((1, 1), (-15, -12)).pixels((20, 30)) == pixels[:, 12:42, 15:35]).all()
     assert (masks.moved((-1, 1), (80, 0)).pixels((80, 60)) == pixels[..., ::-1]).all()

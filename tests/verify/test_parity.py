@@ -5,7 +5,7 @@ import pytest
 
 from edgewright.runtime import Detections, Detector
 from edgewright.runtime.bundle import Bundle
-from edgewright.verify import parity
+from edgewright.verify import agreement, parity
 from edgewright.verify.metrics import Evaluation, Truth
 from edgewright.verify.progress import silent
 from edgewright.verify.reference import Reference
@@ -124,4 +124,4 @@ def test_repeated_frames_in_one_block_add_no_certainty():
 
 def test_a_box_clipped_to_nothing_agrees_with_itself():
     flat = Detections(np.array([[5, 40, 30, 40]], "f"), np.array([0.9], "f"), np.array([0]))
-    assert parity.best_overlap(flat, flat) == 1
+    assert agreement.best_overlap(flat, flat) == 1

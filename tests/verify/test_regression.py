@@ -8,8 +8,9 @@ from click.testing import CliRunner
 from toys import random_boxes
 
 from edgewright.cli import command
+from edgewright.verify.checks import accuracy_check
 from edgewright.verify.metrics import Truth
-from edgewright.verify.regression import accuracy_check, speed_check
+from edgewright.verify.regression import speed_check
 
 NAMES = [f"c{index}" for index in range(40)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import zlib
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +14,13 @@ import numpy as np
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.pictures import picture_size
 from edgewright.verify.dataset import FRACTIONS, Dataset, Item, items_of
-from edgewright.verify.formats.builder import CROWD, DIFFICULT, GROUP, Builder, Entry, Part
+from edgewright.verify.formats.builder import CROWD, DIFFICULT, GROUP, MAX_POINTS, Builder, Entry, Part
 from edgewright.verify.formats.locate import Locator, key
 from edgewright.verify.formats.tree import stem
 from edgewright.verify.metrics import Truth
 from edgewright.verify.outlines import Masks, Outline
+
+_READING = threading.Lock()
 
 
 def assemble(builder: Builder, part: Part, names: Sequence[str], locator: Locator, pictures: bool) -> Dataset:
@@ -77,16 +80,17 @@ class _Outlines:
     """A split's masks. Few runs need them, so its labels are read again for the first that does."""
 
     def __init__(self, part: Part, boxes: Builder) -> None:
-        self._part, self._boxes, self._lock = part, boxes, threading.Lock()
+        self._path, self._read = part.path, part.reread or part.read
+        self._sum = zlib.crc32(boxes.corners)
         self._outlines: list[Outline | None] | None = None
 
     def __call__(self) -> list[Outline | None]:
-        with self._lock:
+        with _READING:
             if self._outlines is None:
                 builder = Builder(masks=True)
-                self._part.read(builder)
-                if builder.corners != self._boxes.corners:
-                    raise InputError(f"{self._part.path}: its labels changed while they were in use")
+                self._read(builder)
+                if zlib.crc32(builder.corners) != self._sum:
+                    raise InputError(f"{self._path}: its labels changed while they were in use")
                 self._outlines = list(map(builder.outlines.get, range(len(builder.labels))))
             return self._outlines
 
@@ -98,6 +102,7 @@ class _Items:
         self._locator, self._pictures = locator, pictures
         self._corners, self._labels = np.asarray(builder.corners).reshape(-1, 4), np.asarray(builder.labels)
         self._flags, self._areas = np.asarray(builder.flags), np.asarray(builder.areas)
+        self._landmarks = _landmarks(builder)
         count, owners, corners = len(builder.entries), np.asarray(builder.pictures), self._corners
         empty = (corners[:, 2] == corners[:, 0]) | (corners[:, 3] == corners[:, 1])
         if empty.any():
@@ -142,6 +147,21 @@ class _Items:
             flags & GROUP > 0 if self._format == "open-images" else None,
             self._areas[rows] if len(self._areas) else None,
             verified,
-            None,
+            None if self._landmarks is None else self._landmarks[1][self._landmarks[0][rows]],
             self._outlines and Masks(self._outlines, rows, size if builder.fractions and size else (1, 1)),
         )
+
+
+def _landmarks(builder: Builder) -> tuple[np.ndarray, np.ndarray] | None:
+    """For each box its row of a table, and the table. Its first row is for all the boxes that have none."""
+    lists = [(rows, points) for rows, points in builder.landmarks if points.shape[1] <= MAX_POINTS]
+    builder.landmarks = []
+    if not lists:
+        return None
+    index, start = np.zeros(len(builder.labels), np.int32), 1
+    shape = 1 + sum(len(rows) for rows, _ in lists), max(points.shape[1] for _, points in lists), 2
+    table = np.full(shape, np.nan, np.float32)
+    for rows, points in lists:
+        index[rows], table[start : start + len(rows), : points.shape[1]] = range(start, start + len(rows)), points
+        start += len(rows)
+    return index, table

@@ -13,9 +13,11 @@ import numpy as np
 
 from edgewright.runtime.errors import InputError, gist
 from edgewright.verify.formats.syntax import number
-from edgewright.verify.outlines import Outline, read_outline
+from edgewright.verify.outlines import Outline, read_outlines
 
 CROWD, DIFFICULT, GROUP = 1, 2, 4
+MAX_POINTS = 512
+"""Landmarks of one object. A dense mesh of a face has 478."""
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, csv.Error)
 
 
@@ -28,6 +30,8 @@ class Part(NamedTuple):
     read: Callable[[Builder], None]
     files: Sequence[str] = ()
     """What must be read to learn its classes. Empty where one list serves all splits."""
+    reread: Callable[[Builder], None] | None = None
+    """In place of a `read` that holds too much memory to be kept."""
 
 
 class Entry(NamedTuple):
@@ -62,8 +66,8 @@ class Builder:
         self.wants_masks, self.has_masks = masks, False
         self.outlines: dict[int, Outline] = {}
         """By box. Only a builder that wants masks looks at them, so they cost a detector of boxes nothing."""
-        self.landmarks: dict[int, array[float]] = {}
-        """By box: x, y, x, y..."""
+        self.landmarks: list[tuple[Sequence[int], np.ndarray]] = []
+        """Boxes, and their [box, point, 2]."""
         self.verified: tuple[array[int], array[int]] | None = None
         """Pairs of a picture and a class that was looked for in it."""
         self._index: dict[int | str, int] = {}
@@ -112,7 +116,11 @@ class Builder:
         """A mask as COCO writes one, by default for the last box."""
         self.has_masks = True
         if self.wants_masks:
-            self.outlines[len(self.labels) - 1 if row is None else row] = read_outline(value)
+            self.outlines[len(self.labels) - 1 if row is None else row] = read_outlines([value])[0]
+
+    def polygons(self, polygons: Iterable[Iterable[Sequence[Any]]]) -> None:
+        """The last box's mask, as lists of points."""
+        self.outline([[number(x) for point in points for x in point] for points in polygons if self.wants_masks])
 
     def tally(self, what: str, where: str, count: int = 1) -> None:
         """Count something that the user should hear of once."""
@@ -136,6 +144,14 @@ class Builder:
             self.fault(str(error))
         except _MALFORMED as error:
             self.fault(f"{where}: {cause(error)}")
+
+    @contextmanager
+    def optional(self, where: str) -> Iterator[None]:
+        """For landmarks. Boxes are of use without them, so broken ones are only counted."""
+        try:
+            yield
+        except _MALFORMED:
+            self.tally("lists of landmarks that are broken, which were passed over", where)
 
 
 def class_name(value: Any) -> str:

@@ -93,7 +93,21 @@ def _read(file: str, builder: Builder) -> None:
         areas = np.where(areas > 0, areas, (corners[:, 2:] - corners[:, :2]).prod(1))
         builder.extend(owners[good].tolist(), labels[good].tolist(), corners[good], crowd[good].tolist())
         builder.areas.extend(areas[good])
-        _read_masks(file, list(compress(boxes, good.tolist())), builder)
+        boxes = list(compress(boxes, good.tolist()))
+        _read_masks(file, boxes, builder)
+        _read_keypoints(file, boxes, builder)
+
+
+def _read_keypoints(file: str, boxes: list[Any], builder: Builder) -> None:
+    """Each is x, y, and 0 if it is not labelled."""
+    rows = [row for row, box in enumerate(boxes) if isinstance(box.get("keypoints"), list) and box["keypoints"]]
+    by_count: dict[int, list[int]] = {}
+    for row in rows:
+        by_count.setdefault(len(boxes[row]["keypoints"]), []).append(row)
+    for alike in by_count.values():
+        with builder.optional(file):
+            values = np.array([boxes[row]["keypoints"] for row in alike], np.float32).reshape(len(alike), -1, 3)
+            builder.landmarks.append((alike, np.where(values[..., 2:] > 0, values[..., :2], np.float32("nan"))))
 
 
 def _read_masks(file: str, boxes: list[Any], builder: Builder) -> None:

@@ -26,11 +26,13 @@ def find(tree: Tree) -> list[Part]:
             # A project's export holds all of its splits.
             for subset in sorted({image.get("subset", "") for image in root.findall("image")}) or [""]:
                 split = tree.split(file) if subset in ("", "default") else split_in(subset) or canonical(subset)
-                parts.append(Part("cvat", split, file, partial(_read, file, root, subset), [file]))
+                read, reread = (partial(_read, file, held, subset) for held in (root, None))
+                parts.append(Part("cvat", split, file, read, [file], reread))
     return parts
 
 
-def _read(file: str, root: Element, subset: str, builder: Builder) -> None:
+def _read(file: str, root: Element | None, subset: str, builder: Builder) -> None:
+    root = read_xml(file) if root is None else root
     labels = [label for label in root.findall("meta/*/labels/label") if label.findtext("type") != "tag"]
     builder.declare(dict.fromkeys(label.findtext("name", "").strip() for label in labels))
     for image in root.findall("image"):
@@ -68,7 +70,9 @@ def _read_shape(builder: Builder, shape: Element, label: str, picture: int) -> N
         box = values("xtl", "ytl", "xbr", "ybr")
         corners = turned(box, degrees, ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2))
     elif shape.tag == "polygon":
-        corners = bounds(point.split(",") for point in shape.attrib["points"].split(";"))
+        points = [point.split(",") for point in shape.attrib["points"].split(";")]
+        builder.box(label, bounds(points), picture=picture)
+        return builder.polygons([points])
     elif shape.tag == "mask":
         x, y, width, height = values("left", "top", "width", "height")
         corners = (x, y, x + width, y + height)

@@ -71,10 +71,13 @@ def _read_region(builder: Builder, region: dict[str, Any], size: tuple[int, int]
         raise ValueError("its regions do not give the picture's original_width and original_height")
     across, down = size[0] / 100, size[1] / 100
     if "points" in region:
-        corners = bounds((number(x) * across, number(y) * down) for x, y in region["points"])
+        points = [(number(x) * across, number(y) * down) for x, y in region["points"]]
+        corners = bounds(points)
     else:
         x, y, width, height = (number(region[name]) for name in ("x", "y", "width", "height"))
         box = bounds([(x * across, y * down), ((x + width) * across, (y + height) * down)])
         corners = turned(box, number(region.get("rotation") or 0), (x * across, y * down))
     for label in labels:
         builder.box(class_name(label), corners)
+        if "points" in region:
+            builder.polygons([points])

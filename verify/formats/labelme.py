@@ -22,7 +22,7 @@ def _read(builder: Builder, files: Sequence[str]) -> None:
             data = read_json(file)
             names = sidecars.picture_names(file, data.get("imagePath") or "")
             builder.picture(Entry(names, file, stated_size(data.get("imageWidth"), data.get("imageHeight"))))
-            objects: dict[tuple[str, object], list[Sequence[float]]] = {}
+            objects: dict[tuple[str, bool, object], list[list[Sequence[float]]]] = {}
             for index, shape in enumerate(data["shapes"] if builder.wants_boxes else ()):
                 kind, points = shape.get("shape_type") or "polygon", shape["points"]
                 if kind in ("point", "points", "line", "linestrip"):
@@ -33,7 +33,9 @@ def _read(builder: Builder, files: Sequence[str]) -> None:
                     points = [(x - radius, y - radius), (x + radius, y + radius)]
                 # Polygons of one group are the visible pieces of one object.
                 whole = kind != "polygon" or shape.get("group_id") is None
-                key = class_name(shape["label"]), index if whole else (shape["group_id"],)
-                objects.setdefault(key, []).extend(points)
-            for (label, _), outline in objects.items():
-                builder.box(label, bounds(outline))
+                key = class_name(shape["label"]), kind == "polygon", index if whole else (shape["group_id"],)
+                objects.setdefault(key, []).append(points)
+            for (label, outlined, _), pieces in objects.items():
+                builder.box(label, bounds(point for piece in pieces for point in piece))
+                if outlined:
+                    builder.polygons(pieces)

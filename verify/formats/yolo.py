@@ -219,3 +219,5 @@ def _read_box(builder: Builder, row: list[float]) -> None:
     if builder.unnamed and builder.declared <= label < _MAX_UNNAMED:
         builder.declare(placeholders(int(label) + 1), range(int(label) + 1))
     builder.box(int(label), corners)
+    if len(values) > 4:
+        builder.outline(values)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from edgewright.runtime.record import Result
 from edgewright.verify.outcome import Report
-from edgewright.verify.report.summary import loss, summary
+from edgewright.verify.report.summary import loss, other_losses, summary
 from edgewright.verify.report.writing import bounded, number, render, save
 
 
@@ -35,6 +35,7 @@ def _message(result: Result) -> str:
     parts = [*result.reasons, f"{result.engine} {result.precision} at {result.input}"]
     if measured := loss(result):
         parts.append(f"{measured.name} {bounded(measured.value, measured.bounds)} on {result.pictures} pictures")
+    parts += [f"{other.name} {bounded(other.value, other.bounds)}" for other in other_losses(result)]
     if result.fps:
         parts.append(f"{number(result.fps, 1)} FPS on {result.device}")
     return "; ".join(parts)

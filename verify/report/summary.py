@@ -9,7 +9,7 @@ from typing import Any
 
 from edgewright.runtime.record import Result
 from edgewright.verify.outcome import Report
-from edgewright.verify.parity import DISAGREEMENT_A_POINT
+from edgewright.verify.parity import DISAGREEMENT_A_POINT, MASK_DISAGREEMENT_A_POINT
 from edgewright.verify.report.figures import Loss
 
 
@@ -20,6 +20,22 @@ def loss(result: Result) -> Loss | None:
     if result.disagreement is not None and result.disagreement_interval:
         return Loss("Disagreement %", result.disagreement, result.disagreement_interval, limit * DISAGREEMENT_A_POINT)
     return None
+
+
+def other_losses(result: Result) -> list[Loss]:
+    """Those of masks and landmarks."""
+    limit = result.max_drop or 0
+    losses = (
+        ("Mask mAP drop", result.mask_drop, result.mask_drop_interval, limit),
+        (
+            "Mask disagreement %",
+            result.mask_disagreement,
+            result.mask_disagreement_interval,
+            limit * MASK_DISAGREEMENT_A_POINT,
+        ),
+        ("Landmark error %", result.landmark_error, result.landmark_error_interval, result.landmark_limit or 0),
+    )
+    return [Loss(name, value, bounds, most) for name, value, bounds, most in losses if value is not None and bounds]
 
 
 def summary(report: Report) -> dict[str, Any]:
@@ -35,6 +51,7 @@ def summary(report: Report) -> dict[str, Any]:
         "answer": answer,
         "notes": [without_folders(note) for note in report.notes],
         "loss": loss,
+        "other_losses": other_losses,
     }
 
 

@@ -1,0 +1,61 @@
+"""How far landmarks lie from the reference's, or from labelled ones."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import numpy as np
+
+from edgewright.runtime.detections import Detections
+from edgewright.verify.matching import area
+from edgewright.verify.metrics import Truth, iou
+
+FACE = 5
+"""So many points are a face's, and start with its eyes."""
+EYES_A_BOX = 0.4
+"""The eyes of a face that looks ahead are about this share of its box's size apart."""
+
+
+def points_of(found: Sequence[Detections]) -> int:
+    return next((boxes.landmarks.shape[1] for boxes in found if boxes.landmarks is not None), 0)
+
+
+def unit_of(points: int) -> str:
+    return "the distance between the eyes" if points == FACE else "the box's size"
+
+
+def as_reference(truths: Sequence[Truth], points: int) -> list[Detections] | None:
+    """The objects that have labelled landmarks, if those are as many as the detector's."""
+    objects = []
+    for truth in truths:
+        if truth.landmarks is None or truth.landmarks.shape[1] != points:
+            return None
+        whole = Detections(truth.xyxy, np.ones(len(truth.labels)), truth.labels, landmarks=truth.landmarks)
+        objects.append(whole[~truth.crowd & np.isfinite(truth.landmarks).any((1, 2))])
+    return objects
+
+
+def errors(reference: Sequence[Detections], found: Sequence[Detections], score: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each picture: the sum of its objects' errors, each from 0 to 1; and how many objects that is.
+
+    They are the reference's from this score up that `found` has a box for. One that it lacks counts against its boxes.
+    """
+    each = [_errors(sure[sure.scores >= score], other) for sure, other in zip(reference, found)]
+    return np.array([values.sum() for values in each]), np.array([len(values) for values in each])
+
+
+def _errors(sure: Detections, other: Detections) -> np.ndarray:
+    if sure.landmarks is None or not len(sure) or not len(other):
+        return np.zeros(0)
+    # Of several boxes on one object, the application sees the best.
+    near = (iou(sure.xyxy, other.xyxy) >= 0.5) & (sure.labels[:, None] == other.labels)
+    wanted, boxes, rows = sure.landmarks[near.any(1)], sure.xyxy[near.any(1)], near.argmax(1)[near.any(1)]
+    if other.landmarks is None or other.landmarks.shape[1] != wanted.shape[1]:
+        return np.ones(len(rows))
+    scale = np.sqrt(area(boxes))
+    if wanted.shape[1] == FACE:
+        # In profile the eyes meet, and any error would seem huge.
+        scale = np.fmax(np.linalg.norm(wanted[:, 0] - wanted[:, 1], axis=1), EYES_A_BOX / 2 * scale)
+    distances = np.fmin(np.linalg.norm(other.landmarks[rows] - wanted, axis=2) / scale[:, None], 1)
+    known = np.isfinite(wanted).all(2)
+    return (distances * known).sum(1) / np.maximum(known.sum(1), 1)
