@@ -53,14 +53,16 @@ class Staged(Network):
 class Fitted(Staged):
     """One that has a training procedure of its own, and whose input is a limit: only larger frames are resized."""
 
+    largest = MAX_SIDE
+
     def __init__(self, pixels: Input, iou: float, backbone: Backbone | None = None) -> None:
         """Training shrinks pictures to the width of `pixels`, unless it is given a size."""
         design = Design(Head("boxes", (1,)), _no_loss, iou, pixels.width, pixels=pixels, multiple=1)
         super().__init__(backbone or Backbone([], [], published=False), design)
 
     def check_size(self, width: int, height: int) -> None:
-        if not _LEAST_SIDE <= min(width, height) <= max(width, height) <= MAX_SIDE:
-            raise InputError(f"sides must be from {_LEAST_SIDE} to {MAX_SIDE}, not {width}x{height}")
+        if not _LEAST_SIDE <= min(width, height) <= max(width, height) <= self.largest:
+            raise InputError(f"sides must be from {_LEAST_SIDE} to {self.largest}, not {width}x{height}")
 
     def fit(self, lessons: Lessons) -> Iterator[dict[str, float]]:
         """Learn within the lessons' budget. Whenever it yields its named losses, it is validated and may be saved.

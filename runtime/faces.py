@@ -1,0 +1,57 @@
+"""Aligning faces to a template, as recognition models expect them."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import cv2
+import numpy as np
+
+from edgewright.runtime.detections import Detections
+from edgewright.runtime.errors import InputError
+from edgewright.runtime.frames import Frame, as_bgr
+
+ARCFACE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
+"""InsightFace's template, at 112 by 112: the eyes, the nose and the corners of the mouth, from the left."""
+_SIDE, _MAX_SIDE = 112, 4096
+
+
+def similarity(points: Any, template: Any) -> np.ndarray:
+    """The turn, scale and shift that bring [..., points, 2] nearest to the template, as matrices [..., 2, 3].
+
+    In the complex plane that is a straight line fitted by least squares, which cannot reflect.
+    """
+    source, target = np.asarray(points, np.float64), np.asarray(template, np.float64)
+    if target.ndim != 2 or target.shape[1] != 2 or source.shape[-2:] != target.shape:
+        raise InputError(f"landmarks of shape {source.shape} do not fit a template of shape {target.shape}")
+    source, target = source @ (1, 1j), target @ (1, 1j)
+    for name, each in (("a face's landmarks", source), ("a template's points", target)):
+        if not np.isfinite(each).all() or (each == each[..., :1]).all(-1).any():
+            raise InputError(f"{name} must be finite, and not all in one place")
+    centre = source.mean(-1)
+    offsets = source - centre[..., None]
+    gain = offsets.conj() @ (target - target.mean()) / (np.abs(offsets) ** 2).sum(-1)
+    columns = np.stack((gain, gain * 1j, target.mean() - gain * centre), -1)
+    return np.stack((columns.real, columns.imag), -2)
+
+
+def align(frame: Frame, faces: Detections | Any, size: int | Sequence[int] = _SIDE, template: Any = None) -> np.ndarray:
+    """Each face, upright: uint8 [faces, height, width, 3], in the frame's colour order and black beyond its edges.
+
+    faces: the frame's `Detections`, or landmarks as [faces, points, 2].
+    size: a side, or a width and a height.
+    template: where the landmarks belong, in pixels of the result. By default `ARCFACE`, fitted to the height.
+    """
+    sides = np.ravel(size)
+    if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or not 0 < sides.min() <= sides.max() <= _MAX_SIDE:
+        raise InputError(f"size is a side, or a width and a height, from 1 to {_MAX_SIDE} pixels, not {size!r}")
+    width, height = int(sides[0]), int(sides[-1])
+    if template is None:
+        template = np.multiply(ARCFACE, height / _SIDE) + np.array([(width - height) / 2, 0])
+    pixels, points = as_bgr(frame, "bgr"), faces.landmarks if isinstance(faces, Detections) else faces
+    if not len(faces):
+        return np.zeros((0, height, width, 3), np.uint8)
+    if points is None:
+        raise InputError("these detections have no landmarks, so their faces cannot be aligned")
+    matrices, pixels = similarity(points, template).reshape(-1, 2, 3), np.ascontiguousarray(pixels)
+    return np.stack([cv2.warpAffine(pixels, matrix, (width, height)) for matrix in matrices])
