@@ -47,7 +47,6 @@ class Cascade(Program):
     def __init__(self, spec: Spec, stages: Mapping[str, Stage], tables: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec, stages, tables)
         self.given, self.sums = Options(**self.options), Sums(spec.input)
-        self.points = 5 * self.given.landmarks
         for name, side in SIDES.items():
             (rows, height, width, channels), found = stages[name].input.shape, stages[name].outputs["values"].shape
             if name == "pnet":
