@@ -31,10 +31,15 @@ class Lessons:
 
     def __getitem__(self, number: int) -> tuple[np.ndarray, Truth]:
         """A BGR frame, shrunk to the run's size, and its labels in those pixels. Crowds are among them."""
+        return self.pictures.frame(int(self.indexes[number])), self.truth(number)
+
+    def truth(self, number: int) -> Truth:
+        """The labels alone, which need no picture to be read."""
         index = int(self.indexes[number])
-        frame, truth = self.pictures.frame(index), self.pictures.dataset.items[index].truth
+        truth, size = self.pictures.dataset.items[index].truth, self.pictures.sizes[index]
         assert truth is not None
-        return frame, truth.moved(frame.shape[1::-1] / self.pictures.sizes[index])
+        shrunk = np.maximum(1, np.rint(size * min(1, self.spec.input.width / size.max())))
+        return truth.moved(shrunk / size)
 
     def done(self, usual_epochs: float) -> float:
         """The share of the budget that is spent. With neither `--epochs` nor `--minutes`, that is so many epochs."""
