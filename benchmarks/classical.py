@@ -32,7 +32,7 @@ def bare(name: str):
 
 
 def race(name: str, label: str, pictures, clock) -> None:
-    """`pictures` are frames with their labels, if any. Ours looks down to the verdict's score, which only costs more."""
+    """`pictures` are frames with their labels, if any. Ours also looks down to the verdict's score."""
     ours, theirs = Detector(WORK / name, score=SCORE_FLOOR), bare(name)
     ours.warm()
     seconds, same, found, truths = np.zeros(2), 0, [], []
