@@ -13,7 +13,7 @@ from edgewright.export.quantise import rounding
 from edgewright.export.quantise.place import Gain, place_weights
 from edgewright.export.quantise.scheme import Scheme
 
-_SAMPLES = 32_000
+_SAMPLES, _WIDE_SAMPLES = 32_000, 2_000
 
 
 class _Frontier:
@@ -78,7 +78,7 @@ def fit_weights(
         weight = student.weights(conv)[0]
         group = conv.attrs.get("group", 1)
         # Few weights need few samples.
-        samples = min(_SAMPLES, 1000 * weight[0].size) // count + 1
+        samples = min(_WIDE_SAMPLES if rounding.is_wide(weight) else _SAMPLES, 1000 * weight[0].size) // count + 1
         patches, targets = [], []
         for given, wanted in zip(learnt.advance(conv.inputs[0]), taught.advance(conv.output), strict=True):
             grid = wanted[:, 0]
