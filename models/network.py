@@ -22,6 +22,8 @@ class Targets(NamedTuple):
     picture: Tensor
     xyxy: Tensor
     labels: Tensor
+    masks: Tensor = torch.empty(0, device="cpu")
+    """For a network that is `masked`: uint8 [object, side, side], each spanning its box. An unknown one is blank."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Design:
 
 class Network(nn.Module):
     """A submodule that has a method `merged` is replaced by what that returns before export."""
+
+    masked = False
+    """Whether it learns masks."""
 
     def __init__(self, backbone: Backbone, design: Design) -> None:
         super().__init__()

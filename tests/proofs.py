@@ -156,6 +156,9 @@ def learnt(entry, folder, steps):
         boxes.append((np.full(len(xyxy), index), xyxy.astype(np.float32), truth.labels))
     pixels = normalised(torch.from_numpy(np.stack(frames)), spec.input)
     targets = Targets(*(torch.from_numpy(np.concatenate(part)) for part in zip(*boxes)))
+    if network.masked:
+        disc = torch.linspace(-1, 1, 56)[:, None].hypot(torch.linspace(-1, 1, 56)) < 1
+        targets = targets._replace(masks=disc.byte().mul(255).expand(len(targets.xyxy), -1, -1))
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             # The published ones are made for runs of thousands of steps.

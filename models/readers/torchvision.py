@@ -1,7 +1,8 @@
-"""torchvision's SSD300, SSDLite and RetinaNet: a state dict, a whole model, or a name."""
+"""torchvision's SSD300, SSDLite, RetinaNet, and Faster and Mask R-CNN: a state dict, a whole model, or a name."""
 
 from __future__ import annotations
 
+import math
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +11,21 @@ from typing import Any
 import torch
 
 from edgewright.models.checkpoint import Checkpoint
+from edgewright.models.readers import _regions
 from edgewright.models.readers._anchored import imagenet, per_anchor
 from edgewright.models.readers._described import checkpoint
 from edgewright.models.readers._file import File, renamed
+from edgewright.models.readers._pickles import modules
 from edgewright.runtime.errors import InputError, gist, require
 from edgewright.runtime.spec import Input
 from edgewright.verify.classes import COCO_BY_ID, SPARE
 
 SCHEME = "torchvision"
-NAMES = ("ssd300_vgg16", "ssdlite320_mobilenet_v3_large", "retinanet_resnet50_fpn", "retinanet_resnet50_fpn_v2")
+NAMES = (
+    *("ssd300_vgg16", "ssdlite320_mobilenet_v3_large", "retinanet_resnet50_fpn", "retinanet_resnet50_fpn_v2"),
+    *("fasterrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn_v2", "maskrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn_v2"),
+    *("fasterrcnn_mobilenet_v3_large_fpn", "fasterrcnn_mobilenet_v3_large_320_fpn"),
+)
 
 _SSD_HEAD = [
     (r"^head\.classification_head\.module_list\.(\d)", r"levels.\1.classes"),
@@ -53,6 +60,7 @@ _RETINANET: list[tuple[str, Any]] = [
     (r"\.conv\.(\d)\.", lambda m: f".convs.{int(m[1]) // 2}."),
     (r"\.(cls_logits|bbox_reg)\.", ".last."),
 ]
+_STAGE = "backbone.stages.0.layer3"
 # By the third stage: its blocks, its middle kernel's outputs and inputs, and the width that it ends with.
 _RESNETS = {
     (2, 256, 256, 256): "resnet18",
@@ -87,7 +95,9 @@ def fetch(name: str) -> Path:
 def read(file: File) -> Checkpoint | None:
     weights = file.weights
     if "head.regression_head.bbox_ctrness.bias" in weights:
-        raise InputError("is torchvision's FCOS; of its detectors, SSD300, SSDLite and RetinaNet can be read")
+        raise InputError("is torchvision's FCOS; of its detectors, SSD, RetinaNet and R-CNNs can be read")
+    if "rpn.head.cls_logits.bias" in weights:
+        return _two_stage(file)
     if "head.classification_head.cls_logits.bias" in weights:
         return _retinanet(file)
     if not any(name.startswith("head.regression_head.module_list.") for name in weights):
@@ -121,13 +131,9 @@ def _default_boxes(file: File, side: int, steps: list[int]) -> tuple[dict[str, A
 
 def _retinanet(file: File) -> Checkpoint:
     weights = renamed(file.weights, _RETINANET)
-    stage = "backbone.stages.0.layer3"
-    if f"{stage}.0.conv2.weight" not in weights or "neck.p6.weight" not in weights:
+    if f"{_STAGE}.0.conv2.weight" not in weights or "neck.p6.weight" not in weights:
         raise InputError("is torchvision's RetinaNet, but not on a ResNet with a pyramid from stride 8 to 128")
-    blocks = sum(name.startswith(stage) and name.endswith(".conv2.weight") for name in weights)
-    shape = (blocks, *weights[f"{stage}.0.conv2.weight"].shape[:2], len(weights[f"{stage}.0.downsample.0.weight"]))
-    if shape not in _RESNETS:
-        raise InputError("backbone.body.layer3 is that of none of torchvision's ResNets")
+    resnet = _resnet(weights)
     config: dict[str, Any] = {"v2": "box.norms.0.0.weight" in weights, "raw": weights["neck.p6.weight"].shape[1] != 256}
     # Frozen norms count no steps.
     config["frozen_norms"] = "backbone.stages.0.bn1.num_batches_tracked" not in weights
@@ -144,15 +150,50 @@ def _retinanet(file: File) -> Checkpoint:
             f"has {anchors} anchors a cell, not 9, and a state dict lacks their sizes; save the whole model"
         )
     else:
-        # The published weights' norms have no epsilon, and most frozen models come from those.
-        frozen = config["frozen_norms"] and _RESNETS[shape] == "resnet50"
-        varied = all(value.min() > 0 for name, value in weights.items() if name.endswith("running_var"))
-        epsilon = 0 if frozen and varied and not config["v2"] else 1e-5
+        epsilon = _epsilon(weights, config["frozen_norms"] and resnet == "resnet50" and not config["v2"])
     names = _names(per_anchor(file.weights, "head.classification_head.cls_logits", anchors), 0)
     pixels = _pixels(file, imagenet(side, side, "letterbox-top-left"))
-    saved = checkpoint(f"retinanet-{_RESNETS[shape]}", weights, names, pixels, config, epsilon)
+    saved = checkpoint(f"retinanet-{resnet}", weights, names, pixels, config, epsilon)
     # The first class is the background by convention only: some train it as any other, so it stays.
     return replace(saved, spec=replace(saved.spec, names=(SPARE, *saved.spec.names[1:])))
+
+
+def _two_stage(file: File) -> Checkpoint:
+    weights, config = _regions.carried(file)
+    if f"{_STAGE}.0.conv2.weight" in weights:
+        form, short = _resnet(weights), 800
+    else:
+        # The two forms have the same weights, so only the name that torchvision gave the file tells them apart.
+        form, short = ("mobilenet-320", 320) if "_320_" in file.path.name else ("mobilenet", 800)
+    epsilon = _epsilon(weights, config["frozen_norms"] and form == "resnet50" and not config["v2"])
+    long = short * 1.5
+    if file.model:
+        short = max(file.model.transform.min_size)
+        long = min(short * 1.5, file.model.transform.max_size)
+        epsilon = next(layer.eps for _, layer in modules(file.model.backbone) if "running_var" in layer._buffers)
+    # Landscape pictures up to 3:2 are then at torchvision's scale.
+    width, height = (32 * max(2, math.ceil(side / 32)) for side in (long, min(short, long)))
+    pixels = _pixels(file, imagenet(width, height, "letterbox-top-left"))
+    arch = f"{'mask' if 'masks.logits.bias' in weights else 'faster'}_rcnn-{form}"
+    names = _names(len(weights["heads.0.predictor.classes.bias"]) - 1, 1)
+    saved = checkpoint(arch, weights, names, pixels, config, epsilon)
+    if file.model:
+        return replace(saved, spec=replace(saved.spec, iou=float(file.model.roi_heads.nms_thresh)))
+    return replace(saved, spec=replace(saved.spec, guessed=("size", "names"))) if form == "mobilenet" else saved
+
+
+def _resnet(weights: dict[str, torch.Tensor]) -> str:
+    blocks = sum(name.startswith(_STAGE) and name.endswith(".conv2.weight") for name in weights)
+    shape = (blocks, *weights[f"{_STAGE}.0.conv2.weight"].shape[:2], len(weights[f"{_STAGE}.0.downsample.0.weight"]))
+    if shape not in _RESNETS:
+        raise InputError("backbone.body.layer3 is that of none of torchvision's ResNets")
+    return _RESNETS[shape]
+
+
+def _epsilon(weights: dict[str, torch.Tensor], like_published: bool) -> float:
+    """The first published weights' frozen norms have none, and most models like them come from those."""
+    varied = all(value.min() > 0 for name, value in weights.items() if name.endswith("running_var"))
+    return 0 if like_published and varied else 1e-5
 
 
 def _names(count: int, first: int) -> tuple[str, ...] | int:

@@ -17,9 +17,17 @@ _VISIBLE, _LEAST_SIDE = 0.3, 2
 
 
 def augmented(
-    pictures: Pictures, chosen: Sequence[int], given: Input, calm: bool, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A frame, its boxes and their labels. When `calm`, it shows only the first picture, much as the runtime would."""
+    pictures: Pictures,
+    chosen: Sequence[int],
+    given: Input,
+    calm: bool,
+    random: np.random.Generator,
+    masked: bool = False,
+) -> tuple[np.ndarray, ...]:
+    """A frame, its boxes, their labels and, if `masked`, their masks.
+
+    When `calm`, it shows only the first picture, much as the runtime would.
+    """
     size = np.array([given.width, given.height])
     canvas = np.empty((given.height, given.width, 3), np.uint8)
     # The cross may fall outside, which leaves two tiles or one.
@@ -31,9 +39,9 @@ def augmented(
         if left < right and top < bottom
     ]
     tiles.sort(key=lambda tile: -(tile[2:] - tile[:2]).prod())
-    found = [_paste(canvas, tile, pictures, index, given, calm, random) for tile, index in zip(tiles, chosen)]
-    xyxy, labels = map(np.concatenate, zip(*found))
-    return canvas, xyxy.astype(np.float32), labels
+    found = [_paste(canvas, tile, pictures, index, given, calm, random, masked) for tile, index in zip(tiles, chosen)]
+    xyxy, *more = map(np.concatenate, zip(*found))
+    return canvas, xyxy.astype(np.float32), *more
 
 
 def _paste(
@@ -44,7 +52,8 @@ def _paste(
     given: Input,
     calm: bool,
     random: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
+    masked: bool,
+) -> tuple[np.ndarray, ...]:
     frame, (shares, labels) = pictures.frame(index), pictures.labels[index]
     reach = _CALM if calm else _STRONG
     zoom, aspect, light, _, saturation = np.exp(random.uniform(-reach, reach))
@@ -62,8 +71,21 @@ def _paste(
     canvas[tile[1] : tile[3], tile[0] : tile[2]] = cv2.transform(
         pixels, gains * (saturation * np.eye(3) + (1 - saturation) / 3)
     )
-    whole = np.sort(shares.reshape(-1, 2, 2) * extent + start, 1)
+    corners = shares.reshape(-1, 2, 2) * extent + start
+    whole = np.sort(corners, 1)
     cut = np.clip(whole, 0, room)
     before, after = whole[:, 1] - whole[:, 0], cut[:, 1] - cut[:, 0]
     keep = (after.prod(1) > _VISIBLE * before.prod(1)) & (after >= np.minimum(before, _LEAST_SIDE)).all(1)
-    return (cut + tile[:2]).reshape(-1, 4)[keep], labels[keep]
+    masks = [_cut(pictures.masks(index)[keep], corners[keep], cut[keep])] if masked else []
+    return (cut + tile[:2]).reshape(-1, 4)[keep], labels[keep], *masks
+
+
+def _cut(masks: np.ndarray, corners: np.ndarray, cut: np.ndarray) -> np.ndarray:
+    """Masks that span their boxes' `corners`, which may be mirrored, made to span what is left of those boxes."""
+    side, sizes = masks.shape[1], corners[:, 1] - corners[:, 0]
+    scales, starts = (cut[:, 1] - cut[:, 0]) / sizes, (cut[:, 0] - corners[:, 0]) / sizes * side
+    result = np.empty_like(masks)
+    for mask, scale, start, out in zip(masks, scales, starts, result):
+        warp = np.column_stack((np.diag(scale), start + (scale - 1) / 2))
+        cv2.warpAffine(mask, warp, (side, side), out, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE)
+    return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterable, NamedTuple
+from typing import Any, Callable, Iterable, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ import torch
 from edgewright.models.network import Targets
 from edgewright.models.training.augment import augmented
 from edgewright.models.training.pictures import Pictures
+from edgewright.runtime.errors import InputError
 from edgewright.runtime.spec import Input
 
 # A class that is in less than this share of the pictures has its pictures repeated.
@@ -36,20 +37,29 @@ class Batches:
         self.epoch = round(self._ends[-1])
         """Frames in an epoch."""
         self._order: tuple[int, np.ndarray] = -1, indexes
+        self._masked = False
+
+    def add_masks(self, arch: str) -> None:
+        if not self._pictures.has_masks(self._indexes):
+            raise InputError(
+                f"{arch} learns masks, and these labels have only boxes; give it polygons or masks in COCO's or "
+                "YOLO's format, or train faster_rcnn"
+            )
+        self._masked = True
 
     def draw(self, step: int, calm: bool, share: slice, mapper: Callable[..., Iterable] = map) -> Batch:
         """This process's `share` of a step's batch."""
         numbers = range(step * self.size, (step + 1) * self.size)[share]
         orders = [self._shuffled(number // self.epoch) for number in numbers]
 
-        def one(number: int, order: np.ndarray) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+        def one(number: int, order: np.ndarray) -> tuple[Any, ...]:
             random = np.random.default_rng([self._seed, 1, number])
             chosen = [int(order[number % self.epoch]), *random.choice(order, 3)]
-            return chosen[0], *augmented(self._pictures, chosen, self._given, calm, random)
+            return chosen[0], *augmented(self._pictures, chosen, self._given, calm, random, self._masked)
 
-        main, frames, xyxy, labels = zip(*mapper(one, numbers, orders))
-        picture = np.repeat(np.arange(len(frames)), [len(part) for part in labels])
-        targets = Targets(*map(torch.from_numpy, (picture, np.concatenate(xyxy), np.concatenate(labels))))
+        main, frames, xyxy, *more = zip(*mapper(one, numbers, orders))
+        picture = np.repeat(np.arange(len(frames)), [len(part) for part in xyxy])
+        targets = Targets(*map(torch.from_numpy, (picture, *map(np.concatenate, (xyxy, *more)))))
         return Batch(torch.from_numpy(np.stack(frames)), targets, list(main))
 
     def _shuffled(self, epoch: int) -> np.ndarray:

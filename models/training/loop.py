@@ -82,6 +82,8 @@ class Run:
         self, plan: Plan, network: Network, batches: Batches, val: Dataset, folder: Path, machine: Machine
     ) -> None:
         self._plan, self._batches, self._val, self._folder, self._machine = plan, batches, val, folder, machine
+        if network.masked:
+            batches.add_masks(plan.arch)
         self._network = network.to(machine.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self._average = copy.deepcopy(network).eval()
         self._rate = plan.settings.lr or network.design.rate or LEARNING_RATE

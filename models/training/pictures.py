@@ -15,6 +15,8 @@ from edgewright.verify.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 _CACHE_BYTES = 2 * 2**30
+# Twice what a mask head gives.
+_MASK_SIDE = 56
 
 
 class Labels(NamedTuple):
@@ -29,6 +31,8 @@ class Pictures:
         self.dataset, self._side = dataset, side
         self.labels: list[Labels] = []
         self._cache: list[np.ndarray] = []
+        self._kept: list[np.ndarray] = []
+        self._masks: dict[int, np.ndarray] = {}
         self._counts = {"boxes outside their picture": 0, "crowd boxes": 0}
         sizes, thumbnails, held, digest = [], [], 0, hashlib.sha256(repr(dataset.names).encode())
         read = overlapped(self._read, range(len(dataset)), cores())
@@ -46,6 +50,22 @@ class Pictures:
 
     def frame(self, index: int) -> np.ndarray:
         return self._cache[index] if index < len(self._cache) else self._read(index)[0]
+
+    def has_masks(self, indexes: np.ndarray) -> bool:
+        truths = ((self.dataset.items[index].truth, self._kept[index]) for index in indexes)
+        return any(truth and truth.masks is not None and truth.masks.known[rows].any() for truth, rows in truths)
+
+    def masks(self, index: int) -> np.ndarray:
+        """For each of a picture's labels: how much of each cell of its box it covers, from 0 to 255."""
+        if index in self._masks:
+            return self._masks[index]
+        truth, xyxy = self.dataset.items[index].truth, self.labels[index].xyxy * np.tile(self.sizes[index], 2)
+        masks = np.zeros((len(xyxy), _MASK_SIDE, _MASK_SIDE), np.uint8)
+        if truth and (own := truth.select(self._kept[index]).masks) is not None:
+            masks[own.known] = (own.within(xyxy, _MASK_SIDE)[own.known] * 255).round()
+        if index < len(self._cache):
+            self._masks[index] = masks
+        return masks
 
     def notes(self) -> list[str]:
         empty = sum(not len(labels.classes) for labels in self.labels)
@@ -67,4 +87,5 @@ class Pictures:
         solid = (xyxy[:, 2:] > xyxy[:, :2]).all(1)
         self._counts["boxes outside their picture"] += int((~solid).sum())
         self._counts["crowd boxes"] += int((solid & truth.crowd).sum())
-        return Labels(xyxy[solid & ~truth.crowd], truth.labels[solid & ~truth.crowd].astype(np.int64))
+        self._kept.append(kept := solid & ~truth.crowd)
+        return Labels(xyxy[kept], truth.labels[kept].astype(np.int64))

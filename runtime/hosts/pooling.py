@@ -1,7 +1,7 @@
 """What a host does between the graphs of a two-stage detector: pooling regions of a map, and moving boxes.
 
-Maps are [height, width, channels]. Boxes are in pixels, and `scale` is one over the map's stride. Each pooling writes
-into `out`, which is [boxes, rows, columns, channels] and so says how many bins there are. All equal torchvision's.
+Maps are [height, width, channels]. Boxes are in pixels, and `scale` is one over the map's stride. `out` is [boxes,
+rows, columns, channels], and so says how many bins there are. The poolings equal torchvision's.
 """
 
 from __future__ import annotations
@@ -71,6 +71,27 @@ def _greatest(values: np.ndarray, axis: int, out: np.ndarray) -> None:
         np.maximum.reduce(values, axis, out=out)
     else:
         out[:] = 0
+
+
+def vote(features: np.ndarray, xyxy: np.ndarray, scale: float, bins: int) -> np.ndarray:
+    """R-FCN's: each bin averages channels of its own, and the bins' mean is the box's. Channels are [bin, value].
+
+    Unlike torchvision's `ps_roi_pool`, it also reads the map's last row and column.
+    """
+    height, width, _ = features.shape
+    # Any bin's sum is then four look-ups.
+    sums = np.zeros((height + 1, width + 1, bins, bins, features.shape[2] // bins**2))
+    for row, line in enumerate(features):
+        sums[row + 1, 1:] = sums[row, 1:] + line.reshape(sums[row, 1:].shape)
+    for column in range(width):
+        sums[:, column + 1] += sums[:, column]
+    cells = _rounded(xyxy, scale)
+    lengths = np.maximum(cells[:, 2:] - cells[:, :2], 1)
+    top, bottom = _bins(cells[:, 1], lengths[:, 1], bins, height).transpose(2, 0, 1)[..., None]
+    left, right = _bins(cells[:, 0], lengths[:, 0], bins, width).transpose(2, 0, 1)[:, :, None]
+    i, j = np.ogrid[:bins, :bins]
+    inside = sums[bottom, right, i, j] - sums[top, right, i, j] - sums[bottom, left, i, j] + sums[top, left, i, j]
+    return (inside / np.maximum((bottom - top) * (right - left), 1)[..., None]).mean((1, 2)).astype(np.float32)
 
 
 def _rounded(xyxy: np.ndarray, scale: float) -> np.ndarray:
