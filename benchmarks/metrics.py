@@ -67,11 +67,11 @@ def timed(work: Callable[..., object], *arguments: object) -> tuple[float, objec
     return time.process_time() - start, result
 
 
-def peer(labels: Path, results: Path) -> tuple[float, np.ndarray]:
+def peer(labels: Path, results: Path, kind: str = "bbox") -> tuple[float, np.ndarray]:
     """The time without reading the files, and the twelve figures."""
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO(labels)
-        scorer = COCOeval(truth, truth.loadRes(str(results)), "bbox")
+        scorer = COCOeval(truth, truth.loadRes(str(results)), kind)
         seconds = sum(timed(step)[0] for step in (scorer.evaluate, scorer.accumulate, scorer.summarize))
     return seconds, scorer.stats * 100
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Detections:
     """Parallel arrays, best score first. They belong to the caller: no engine writes to them again."""
 
@@ -37,9 +37,22 @@ class Detections:
     size: tuple[int, int] | None = field(default=None, repr=False)
     """The frame's width and height, from a detector of masks."""
 
-    def __post_init__(self) -> None:
-        if self.xyxy.shape != (len(self.scores), 4) or self.labels.shape != self.scores.shape:
-            raise ValueError(f"shapes disagree: {self.xyxy.shape}, {self.scores.shape}, {self.labels.shape}")
+    def __init__(
+        self,
+        xyxy: np.ndarray,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        names: Sequence[str] = (),
+        landmarks: np.ndarray | None = None,
+        patches: np.ndarray | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> None:
+        if xyxy.shape != (len(scores), 4) or labels.shape != scores.shape:
+            raise ValueError(f"shapes disagree: {xyxy.shape}, {scores.shape}, {labels.shape}")
+        # A frozen dataclass's own way to set a field is several times slower, and each frame makes a few of these.
+        own = self.__dict__
+        own["xyxy"], own["scores"], own["labels"], own["names"] = xyxy, scores, labels, names
+        own["landmarks"], own["patches"], own["size"] = landmarks, patches, size
 
     @classmethod
     def empty(cls, names: Sequence[str] = ()) -> Detections:
@@ -165,6 +178,8 @@ class Detections:
 def concatenated(parts: Sequence[Detections]) -> Detections:
     """In the parts' own order."""
     xyxy, scores, labels = (np.concatenate(arrays) for arrays in zip(*((p.xyxy, p.scores, p.labels) for p in parts)))
+    if all(part.size is None and part.landmarks is None for part in parts):
+        return Detections(xyxy, scores, labels, parts[0].names)
     # A part without boxes has no say, so that a sum can start from `empty`.
     full = [part for part in parts if len(part)] or parts[-1:]
 

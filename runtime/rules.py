@@ -51,7 +51,8 @@ class Rules:
                 raise InputError("classes is empty, so nothing would be found; leave it out to keep all")
             self._floors[np.isin(np.arange(len(names)), wanted, invert=True)] = np.inf
         self.floor = float(self._floors.min())
-        self.plain = not (wishes.agnostic or wishes.soft) and self.floor == self._floors.max()
+        mixed = wishes.agnostic and len(names) > 1
+        self.plain = not (mixed or wishes.soft) and self.floor == self._floors.max()
         """One score and ordinary NMS, which a pipeline applies by itself."""
         self._floors = self._floors.astype(np.float32)
 
