@@ -26,7 +26,7 @@ def layout(width: int, height: int, tile: tuple[int, int]) -> list[tuple[int, in
 
     def spans(length: int, side: int) -> list[tuple[int, int]]:
         side = min(side, length)
-        count = math.ceil((length - side) / int(side * (1 - _OVERLAP) or 1)) + 1
+        count = math.ceil((length - side) / (int(side * (1 - _OVERLAP)) or 1)) + 1
         return [(start, start + side) for start in np.linspace(0, length - side, count).round().astype(int).tolist()]
 
     columns, rows = spans(width, tile[0]), spans(height, tile[1])
