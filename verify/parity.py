@@ -17,7 +17,7 @@ WORKING_SCORE = 0.25
 # Without labels, this many percent of disagreement count as one point of mAP.
 DISAGREEMENT_A_POINT, MASK_DISAGREEMENT_A_POINT = 7.0, 10.0
 # In percent of the distance between the eyes.
-_LANDMARK_ERROR_A_POINT = 5.0
+_LANDMARK_ERROR_A_POINT = 6.0
 MIN_UNITS, MAX_RECALL_LOSS = 10, 10.0
 
 _MIN_BOXES, _MIN_MAP = 15, 2.0

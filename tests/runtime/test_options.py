@@ -95,6 +95,7 @@ def test_soft_nms_keeps_more_boxes_at_lower_scores(toy, frames):
 
 
 def test_tiles_cover_any_frame_and_overlap():
+    assert layout(1, 1, (32, 32)) == [(0, 0, 1, 1)]
     for width, height, *tile in np.random.default_rng(0).integers((1, 1, 32, 32), 900, (60, 4)).tolist():
         tiles, covered = layout(width, height, tile), np.zeros((height, width), bool)
         for left, top, right, bottom in tiles:
