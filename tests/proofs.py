@@ -62,7 +62,9 @@ def small(entry, names):
     network = build(entry["arch"], len(names), config=entry.get("config"))
     side = entry.get("size", network.design.size)
     network.check_size(side, side)
-    return network.to(memory_format=torch.channels_last), network.spec(names, side, side)
+    if not isinstance(network, Fitted):
+        network.to(memory_format=torch.channels_last)
+    return network, network.spec(names, side, side)
 
 
 def round_trip(entry, steps=120):

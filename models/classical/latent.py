@@ -1,0 +1,164 @@
+"""Latent SVM training. Each round places the positives anew, mines negatives, and refits every template."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from typing import Iterator, NamedTuple, Sequence
+
+import cv2
+import numpy as np
+
+from edgewright.models.classical import starts
+from edgewright.models.parts.svm import Negatives, Svm
+from edgewright.models.training.lessons import Lessons
+from edgewright.runtime.hosts.deformable import Scan, Template
+from edgewright.runtime.hosts.dpm import scans
+from edgewright.verify.metrics import Truth, iou
+
+ROUNDS, _ROOT_ROUNDS = 8, 3
+# With no budget given, a run makes a pass in each round, or sees about this many pictures if that is less.
+_PICTURES = 4000
+_COST, _LEAST_QUADRATIC = 0.003, 0.02
+# A positive overlaps its object by the first, or failing that as well as it can; and a negative by less than the last.
+_POSITIVE, _USABLE, _NEGATIVE = 0.7, 0.5, 0.35
+_VIEWS, _JITTER = 4, 0.08
+_HARD, _MINED = -1.05, 2000
+_MEGABYTES, _ALL_MEGABYTES = 192, 768
+
+
+class Goal(NamedTuple):
+    """What one model finds."""
+
+    label: int
+    surround: float = 1.0
+
+
+class Component:
+    """A template and its examples. Positives are held by picture, view and object."""
+
+    def __init__(self, template: Template, objects: int, megabytes: float) -> None:
+        self.template, self.objects, weights = template, objects, template.vector
+        lower = np.full(len(weights), -np.inf)
+        lower[len(weights) - template.costs.size :: 2] = _LEAST_QUADRATIC
+        # A few objects must weigh more, or none of them reaches the threshold.
+        self.svm = Svm(len(weights), max(_COST, 0.2 / objects), lower=lower if len(template.parts) else None)
+        self.svm.weights, self.svm.bias = weights, template.bias
+        self.negatives = Negatives(self.svm, megabytes)
+        self.positives: dict[tuple[int, ...], np.ndarray] = {}
+
+    def refit(self) -> float:
+        if not self.positives or not len(self.negatives):
+            return 0.0
+        loss = self.svm.fit(np.stack(list(self.positives.values())), self.negatives.rows)
+        self.template = self.template.with_vector(self.svm.weights, self.svm.bias)
+        self.negatives.prune()
+        return loss
+
+
+class Training:
+    def __init__(self, lessons: Lessons, pictures: np.ndarray, goals: Sequence[Goal], components: int, parts: int):
+        """`pictures` are the lessons to learn from. `components` is the most that a model gets."""
+        self._lessons, self._pictures, self._goals, self._parts = lessons, pictures, goals, parts
+        self._megabytes = min(_MEGABYTES, _ALL_MEGABYTES / len(goals) / components)
+        boxes: list[list[tuple[int, int, np.ndarray]]] = [[] for _ in goals]
+        for picture in lessons.random.permutation(pictures).tolist():
+            frame, truth = lessons[picture]
+            for found, goal in zip(boxes, goals):
+                found += [(picture, number, box) for number, box in _objects(frame, truth, goal.label).items()]
+        self._models = [self._started(found, goal, components) for found, goal in zip(boxes, goals)]
+
+    @property
+    def models(self) -> list[list[Template]]:
+        return [[component.template for component in model] for model in self._models]
+
+    def rounds(self) -> Iterator[float]:
+        """The SVMs' objectives, summed, after each equal share of the budget."""
+        lessons, usual = self._lessons, min(ROUNDS, _PICTURES / len(self._pictures))
+        order = itertools.cycle(lessons.random.permutation(self._pictures).tolist())
+        mined = max(8, min(64, _MINED // len(self._pictures)))
+        seen, parts, done = 0, self._parts, 0.0
+        while done < 1:
+            if parts and done >= _ROOT_ROUNDS / ROUNDS:
+                self._models, parts = [[self._with_parts(root) for root in model] for model in self._models], 0
+            first, mark = not seen, (int(done * ROUNDS) + 1) / ROUNDS
+            while done < mark:
+                self._visit(next(order), seen // len(self._pictures) % _VIEWS, mined, not first)
+                seen += 1
+                lessons.epoch = seen / len(self._pictures)
+                done = lessons.done(usual)
+            yield sum(component.refit() for model in self._models for component in model)
+
+    def _with_parts(self, root: Component) -> Component:
+        return Component(starts.with_parts(root.template, self._parts), root.objects, self._megabytes)
+
+    def _started(self, boxes: list[tuple[int, int, np.ndarray]], goal: Goal, most: int) -> list[Component]:
+        """Roots that are the mean of their stretched positives."""
+        if not boxes:
+            return []
+        sizes = np.array([box[2:] - box[:2] for _, _, box in boxes])[:, ::-1]
+        groups, model = starts.grouped(sizes, most), []
+        for group in range(groups.max() + 1):
+            members = np.flatnonzero(groups == group)
+            template, some = starts.blank(sizes[members], goal.surround), [boxes[i] for i in members[:500]]
+            roots = [starts.warped(self._lessons[picture][0], box, template) for picture, _, box in some]
+            rows = starts.facing_alike(np.stack(roots))
+            mean = rows.mean(0).reshape(template.root.shape)
+            template = template.with_vector((mean - mean.mean((1, 2), keepdims=True)).ravel(), 0.0)
+            model.append(Component(template, len(members), self._megabytes))
+            model[-1].positives = {(picture, 1, number): row for (picture, number, _), row in zip(some, rows)}
+        return model
+
+    def _visit(self, picture: int, visit: int, mined: int, latent: bool) -> None:
+        frame, truth = _jittered(*self._lessons[picture], self._lessons.random)
+        found = list(scans(frame, self.models))
+        for index, (goal, model) in enumerate(zip(self._goals, self._models)):
+            own = [scan for number, scan in found if number == index]
+            labelled = truth.select(truth.labels == goal.label)
+            for component in model:
+                _mine(component, [scan for scan in own if scan.template is component.template], labelled, mined)
+            if latent:
+                _place(model, own, _objects(frame, truth, goal.label), (picture, visit))
+
+
+def _jittered(frame: np.ndarray, truth: Truth, random: np.random.Generator) -> tuple[np.ndarray, Truth]:
+    """Stretched a little, so that the cells fall elsewhere on each object. Parts overfit a single view."""
+    size = (frame.shape[1::-1] * np.exp(random.uniform(-_JITTER, _JITTER, 2))).round().astype(int)
+    return cv2.resize(frame, size.tolist()), truth.moved(size / frame.shape[1::-1])
+
+
+def _objects(frame: np.ndarray, truth: Truth, label: int) -> dict[int, np.ndarray]:
+    boxes = truth.xyxy.clip(0, frame.shape[1::-1] * 2)
+    wanted = (truth.labels == label) & ~truth.crowd & (boxes[:, 2:] - boxes[:, :2] >= 1).all(1)
+    return {number: boxes[number] for number in np.flatnonzero(wanted).tolist()}
+
+
+def _mine(component: Component, levels: list[Scan], truth: Truth, count: int) -> None:
+    hard = []
+    for level, scan in enumerate(levels):
+        places = scan.peaks(_HARD)
+        places = places[(iou(scan.boxes(places), truth.xyxy, truth.crowd) < _NEGATIVE).all(1)]
+        hard += [(margin, level, place) for margin, place in zip(scan.margins.flat[places].tolist(), places.tolist())]
+    for _, level, place in heapq.nlargest(count, hard):
+        # By content, since a place is another example once its parts lie elsewhere.
+        row = levels[level].features(place)
+        component.negatives.add(row[None], [hash(row.tobytes())])
+
+
+def _place(model: list[Component], levels: list[Scan], objects: dict[int, np.ndarray], view: tuple[int, int]) -> None:
+    """Give each object to the component, level and place that score best on it."""
+    if not objects or not levels:
+        return
+    boxes, best = np.stack(list(objects.values())), []
+    for scan in levels:
+        overlaps = iou(scan.boxes(np.arange(scan.margins.size)), boxes)
+        merits = np.where(overlaps < _USABLE, -np.inf, 1e3 * overlaps.clip(0, _POSITIVE) + scan.margins.reshape(-1, 1))
+        best.append((merits.max(0), merits.argmax(0)))
+    merits, places = map(np.array, zip(*best))
+    for column, (number, level) in enumerate(zip(objects, merits.argmax(0))):
+        if merits[level, column] == -np.inf:
+            continue
+        for component in model:
+            component.positives.pop((*view, number), None)
+            if component.template is levels[level].template and len(component.positives) < component.negatives.room:
+                component.positives[(*view, number)] = levels[level].features(places[level, column])
