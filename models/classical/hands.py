@@ -1,0 +1,59 @@
+"""What the hand detector learns beside its two part models: the colours of skin, and the second classifier."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from edgewright.models.parts.svm import Svm
+from edgewright.models.training.lessons import Lessons
+from edgewright.runtime.hosts import skin
+from edgewright.runtime.hosts.hands import LAYOUT, Hands
+from edgewright.verify.metrics import iou
+
+# Of a box's sides, what is left out at each edge: the middle is mostly hand.
+_EDGE = 0.25
+_RIGHT, _WRONG = 0.6, 0.5
+EVEN = np.array([0.5, 0.5, 0, 0, 0], np.float32)
+"""The combination for want of examples."""
+
+
+def skin_colours(lessons: Lessons, pictures: np.ndarray) -> np.ndarray:
+    """The chance that a colour is from the middle of a hand's box, and not from outside all boxes, at even odds."""
+    counts = np.zeros((2, skin.BINS**3))
+    for picture in pictures:
+        frame, truth = lessons[picture]
+        colours, outside = skin.colours(frame), np.ones(frame.shape[:2], bool)
+        for box, crowd in zip(truth.xyxy.clip(0, frame.shape[1::-1] * 2), truth.crowd):
+            outside[_slices(box)] = False
+            middle = colours[_slices(box + np.outer((1, -1), box[2:] - box[:2]).ravel() * _EDGE)].ravel()
+            if len(middle) and not crowd:
+                # Each hand counts once, whatever its size.
+                counts[0] += np.bincount(middle, minlength=skin.BINS**3) / len(middle)
+        counts[1] += np.bincount(colours[outside], minlength=skin.BINS**3)
+    hand, other = (gaussian_filter(row.reshape(LAYOUT["skin"]) / max(row.sum(), 1), 0.7) for row in counts)
+    # A colour that was hardly ever seen is not skin.
+    return hand / (hand + other + 0.1 / skin.BINS**3)
+
+
+def _slices(box: np.ndarray) -> tuple[slice, slice]:
+    left, top, right, bottom = box.round().astype(int)
+    return slice(top, bottom), slice(left, right)
+
+
+def combination(program: Hands, lessons: Lessons, pictures: np.ndarray) -> np.ndarray:
+    """Weights and bias of an SVM on the program's own proposals."""
+    right, wrong = [], []
+    for picture in pictures:
+        frame, truth = lessons[picture]
+        boxes, _, evidence = program.propose(frame)
+        overlaps = iou(boxes, truth.xyxy, truth.crowd)
+        right.append(evidence[(overlaps[:, ~truth.crowd] >= _RIGHT).any(1)])
+        wrong.append(evidence[(overlaps < _WRONG).all(1)])
+    positives, negatives = np.concatenate(right), np.concatenate(wrong)
+    if not len(positives) or not len(negatives):
+        return EVEN
+    # No source may count against its own evidence.
+    svm = Svm(len(EVEN) - 1, cost=1.0, lower=np.array([0, 0, 0, -np.inf]))
+    svm.fit(positives, negatives)
+    return np.append(svm.weights, svm.bias)
