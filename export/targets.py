@@ -45,6 +45,8 @@ class Target:
 
     @property
     def passes(self) -> tuple[passes.Pass, ...]:
+        if self.engines[0] == "onnxruntime":
+            return passes.ON_ONNXRUNTIME
         return passes.ON_CPU if self.cpu else passes.EVERYWHERE
 
     @property

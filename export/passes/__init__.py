@@ -10,6 +10,7 @@ from edgewright.export.execute import literal
 from edgewright.export.graph import Graph
 from edgewright.export.passes.channels import fit_widths, permute_shuffles
 from edgewright.export.passes.pools import chain_pools, pad_into_pool
+from edgewright.export.passes.prelu import split_prelu
 from edgewright.export.passes.spelling import free_the_size, fuse_hard_swish, pool_as_convolution
 from edgewright.export.passes.stem import fold_focus, fold_scale
 
@@ -17,6 +18,7 @@ Pass = Callable[[Graph], None]
 
 EVERYWHERE: tuple[Pass, ...] = (fuse_hard_swish, free_the_size, pad_into_pool, fold_focus, fold_scale)
 ON_CPU: tuple[Pass, ...] = (*EVERYWHERE, chain_pools, pool_as_convolution, permute_shuffles, fit_widths)
+ON_ONNXRUNTIME: tuple[Pass, ...] = (*ON_CPU, split_prelu)
 
 # Sums taken in another order differ by about a hundredth of this.
 _TOLERANCE = 2e-3

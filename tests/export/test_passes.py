@@ -134,3 +134,12 @@ def test_fp16_leaves_what_would_overflow_in_fp32():
     assert kept == [square, root]
     assert sum(half.constants[node.inputs[1]].dtype == np.float16 for node in half.nodes if node.op == "Conv") == 3
     np.testing.assert_allclose(*(next(iter(literal(g)(inputs).values())) for g in (graph, half)), atol=0.02)
+
+
+def test_a_prelu_is_split_whatever_its_slopes():
+    toy = Toy(8, 12)
+    slopes = toy.graph.constant(np.reshape([-1.3, 0, 0.2, 1, 1.3], (5, 1, 1)))
+    graph = toy.done(toy.op("PRelu", toy.conv("input", 5), slopes))
+    notes, pixels = [], toy.random.normal(size=graph.inputs["input"][0]).astype("f")
+    edited = passes.optimise(graph, passes.ON_ONNXRUNTIME, pixels, notes)
+    assert not notes and "PRelu" not in {node.op for node in edited.nodes}
