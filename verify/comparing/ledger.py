@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.files import new_file
 from edgewright.verify.dataset import Dataset
@@ -52,6 +54,6 @@ def fingerprint(dataset: Dataset) -> str:
     for item in dataset.items:
         digest.update(ascii((item.path.name, item.path.stat().st_size, item.frame_number)).encode())
         # Contenders are ranked by their boxes.
-        for values in item.truth._replace(landmarks=None, masks=None) if item.truth else ():
-            digest.update(b"" if values is None else values.tobytes())
+        for values in item.truth._replace(landmarks=None) if item.truth else ():
+            digest.update(values.tobytes() if isinstance(values, np.ndarray) else b"")
     return digest.hexdigest()

@@ -148,7 +148,7 @@ class _Items:
             self._areas[rows] if len(self._areas) else None,
             verified,
             None if self._landmarks is None else self._landmarks[1][self._landmarks[0][rows]],
-            self._outlines and Masks(self._outlines, rows, size if builder.fractions and size else (1, 1)),
+            Masks(self._outlines, rows, size if builder.fractions and size else (1, 1)) if self._outlines else None,
         )
 
 
