@@ -35,7 +35,7 @@ SEARCHES = {"default": (ours, 192, 300), "OpenCV's fast": (preset, 256, 300), "p
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", nargs="*", type=Path, default=[DATA / "data/bccd/ImageSets/Main/test.txt", VAL])
+    parser.add_argument("data", nargs="*", type=Path, default=[DATA / "data/bccd", VAL])
     parser.add_argument("--pictures", type=int, default=40)
     options = parser.parse_args()
     cv2.setNumThreads(1)
