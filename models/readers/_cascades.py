@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 import numpy as np
 
@@ -14,8 +15,9 @@ _Tree = tuple[list[list[float]], list[float]]
 """Its nodes, each with its split, and its leaves."""
 
 
-def parsed(root: Element) -> Cascade:
+def parsed(data: bytes) -> Cascade:
     """Raises a ValueError for one that is damaged."""
+    root = _root(data)
     old, features = root.find("size") is not None, list[Element]()
     kind = "HAAR" if old else _text(root, "featureType")
     if kind not in ("HAAR", "LBP"):
@@ -47,6 +49,20 @@ def parsed(root: Element) -> Cascade:
     )
     cascade.check()
     return cascade
+
+
+def _root(data: bytes) -> Element:
+    # Many published cascades have rules of dashes in their comments, which OpenCV reads and XML forbids.
+    data = re.sub(rb"(?s)<!--.*?(-->|\Z)", lambda comment: b" " + b"\n" * comment[0].count(b"\n"), data).lstrip()
+    if b"<!" in data:
+        raise ValueError("it has XML declarations, which can expand without limit and are not read")
+    try:
+        root = fromstring(data).find("*[stages]")
+    except (ParseError, LookupError) as error:
+        raise ValueError(f"not valid XML: {error}") from None
+    if root is None:
+        raise InputError("is a file of OpenCV's, but holds no cascade; opencv_traincascade calls that one cascade.xml")
+    return root
 
 
 def _tree(tree: Element, step: int) -> _Tree:

@@ -16,7 +16,7 @@ from edgewright.models.readers._file import File
 from edgewright.runtime.errors import InputError, gist
 from edgewright.runtime.hosts.gradients import Shape
 from edgewright.runtime.hosts.opencv import contrib
-from edgewright.verify.formats.syntax import read_xml, xml_root
+from edgewright.verify.formats.syntax import xml_root
 
 SCHEME = "opencv"
 # OpenCV's function for the weights, and the window's rows and columns of blocks.
@@ -26,7 +26,7 @@ _PEOPLE = {
 }
 # A cascade does not say what it finds, but OpenCV's names for its own do.
 _CLASSES = {"catface": "cat face", "fullbody": "person", "upperbody": "upper body", "lowerbody": "lower body"} | {
-    word: word for word in ("face", "eye", "smile", "plate")
+    word: word for word in ("face", "eye", "nose", "mouth", "smile", "plate")
 }
 _MAX_MIB = 32
 
@@ -53,13 +53,7 @@ def read(file: File) -> Checkpoint | None:
     if path.stat().st_size > _MAX_MIB * 2**20:
         raise InputError(f"larger than the limit of {_MAX_MIB} MiB for a cascade")
     try:
-        root = read_xml(str(path)).find("*[stages]")
-    except InputError as error:
-        raise InputError(str(error).removeprefix(f"{path}: ")) from None
-    if root is None:
-        raise InputError("is a file of OpenCV's, but holds no cascade; opencv_traincascade calls that one cascade.xml")
-    try:
-        cascade = parsed(root)
+        cascade = parsed(path.read_bytes())
     except ValueError as error:
         raise InputError(f"not a whole, valid cascade ({gist(error)})") from None
     weights = {f"cascade.{name}": torch.from_numpy(table) for name, table in cascade._asdict().items()}

@@ -103,6 +103,7 @@ def test_stumps_and_trees_of_any_features_give_opencvs_boxes(lbp, depth, people,
         (r"<featureType>HAAR", "<featureType>HOG", "cascade of HOG features"),
         (r"(?s)<stages>.*</stages>", "<stages/>", "no trees"),
         (r"(?s)<stages>.*</stages>", "", "holds no cascade"),
+        (r"<opencv_storage>", '<!DOCTYPE opencv_storage [<!ENTITY a "b">]><opencv_storage>', "XML declarations"),
         (r"(?s)</features>.*", "", "not valid XML"),
     ],
 )
@@ -112,6 +113,14 @@ def test_a_damaged_cascade_is_refused(old, new, cause, tmp_path):
     with pytest.raises(InputError, match=cause) as caught:
         checkpoint.load(path)
     assert str(caught.value).count(str(path)) == 1
+
+
+def test_comments_that_xml_forbids_are_read_as_opencv_reads_them(tmp_path):
+    text = HAAR.read_bytes().replace(b"<opencv_storage>", b"<!------ Castrill\xf3n -- 2008 ------>\n<opencv_storage>")
+    (tmp_path / "nose.xml").write_bytes(text)
+    (saved, _), (clean, _) = map(checkpoint.load, (tmp_path / "nose.xml", HAAR))
+    assert all(saved.weights[name].equal(table) for name, table in clean.weights.items())
+    assert (saved.spec.names, saved.spec.guessed, clean.spec.names) == (("class0",), ("names",), ("plate",))
 
 
 @pytest.mark.parametrize("model", [HAAR, "opencv:people"])
