@@ -38,7 +38,8 @@ class Lessons:
         index = int(self.indexes[number])
         truth, size = self.pictures.dataset.items[index].truth, self.pictures.sizes[index]
         assert truth is not None
-        shrunk = np.maximum(1, np.rint(size * min(1, self.spec.input.width / size.max())))
+        side = max(self.spec.input.width, self.spec.input.height)
+        shrunk = np.maximum(1, np.rint(size * min(1, side / size.max())))
         return truth.moved(shrunk / size)
 
     def done(self, usual_epochs: float) -> float:
