@@ -13,6 +13,7 @@ from edgewright.export.offering import Candidate, Offering
 from edgewright.export.request import Request
 from edgewright.export.write import Draft
 from edgewright.runtime.bundle import Variant
+from edgewright.runtime.engines import NO_GRAPH
 from edgewright.runtime.record import Choice, Result, unjudged
 from edgewright.verify.judging import Judge
 from edgewright.verify.outcome import Report
@@ -114,7 +115,8 @@ def simulate(judge: Judge, blank: Result, model: Model | HostedModel) -> Result:
 
 
 def as_unverified(result: Result) -> Result:
-    reasons = [f"simulated in ONNX Runtime: {result.verdict}"] * (result.verdict != "unverified")
+    where = "here" if result.engine == NO_GRAPH else "in ONNX Runtime"
+    reasons = [f"simulated {where}: {result.verdict}"] * (result.verdict != "unverified")
     return replace(result, verdict="unverified", reasons=[*reasons, *result.reasons])
 
 

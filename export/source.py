@@ -82,7 +82,8 @@ class Source:
     def digest(self) -> str:
         """Of the file; or, for a folder or a name, of the network that came from it."""
         if self._staging and not self.path.is_file():
-            return hashlib.sha256(b"".join(graph.to_bytes() for graph, _ in self._staging.graphs.values())).hexdigest()
+            graphs = b"".join(graph.to_bytes() for graph, _ in self._staging.graphs.values())
+            return hashlib.sha256(graphs + b"".join(x.tobytes() for x in self._staging.tables.values())).hexdigest()
         return hashlib.sha256(self.path.read_bytes() if self.path.is_file() else self._graph.to_bytes()).hexdigest()
 
     @property
@@ -122,7 +123,9 @@ class Source:
         if self._staging and spec.host:
             labels = tuple(self._keep.index(label) if label in self._keep else -1 for label in range(len(self.names)))
             host = replace(spec.host, labels=() if self.kept_names == self.names else labels)
-            return self._staging.model(replace(spec, names=self.kept_names, host=host)), f"input: {spec.input} ({how})"
+            limit = f"frames as they are, shrunk only beyond {spec.input.width}x{spec.input.height}; --size sets that"
+            told = f"{spec.input} ({how})" if self._staging.graphs else limit
+            return self._staging.model(replace(spec, names=self.kept_names, host=host)), f"input: {told}"
         offset = f", offset {spec.head.offset:g}" * (spec.head.kind == "gfl")
         graph = add_input(cut_decode(self._graph, self._layout, self._keep), spec.input)
         return Model(graph, replace(spec, names=self.kept_names)), f"input: {spec.input}{offset} ({how})"

@@ -54,6 +54,8 @@ class Fitted(Staged):
     """One that has a training procedure of its own, and whose input is a limit: only larger frames are resized."""
 
     largest = MAX_SIDE
+    untrainable = ""
+    """Why `train` refuses it, if it does."""
 
     def __init__(self, pixels: Input, iou: float, backbone: Backbone | None = None) -> None:
         """Training shrinks pictures to the width of `pixels`, unless it is given a size."""

@@ -13,14 +13,11 @@ from edgewright.models.training.lessons import Lessons
 from edgewright.models.training.loop import Plan
 from edgewright.models.training.settings import BEST
 from edgewright.models.training.validation import validate
-from edgewright.runtime.errors import InputError
 from edgewright.verify.dataset import Dataset
 
 
 def fit(plan: Plan, network: Fitted, lessons: Lessons, val: Dataset, folder: Path) -> list[history.Row]:
     """The best round is kept. There is no state to resume from."""
-    if reason := getattr(network, "untrainable", ""):
-        raise InputError(reason)
     rows: list[history.Row] = []
     for losses in network.fit(lessons):
         spec = replace(plan.spec, host=network.host(plan.spec.input.width, plan.spec.input.height))

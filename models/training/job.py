@@ -125,6 +125,8 @@ def _prepared(
     else:
         network = architecture.build(arch, len(dataset.names), pretrained)
         usual = network.design.size
+    if isinstance(network, Fitted) and network.untrainable:
+        raise InputError(network.untrainable)
     if isinstance(network, Fitted) and machine.processes > 1:
         raise InputError(f"{arch} trains in one process; run it without torchrun")
     side = usual if settings.size is None else settings.size

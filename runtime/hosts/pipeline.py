@@ -35,6 +35,9 @@ class Hosted(Pipeline):
         self._kind, self._stages, self._tables, self._watch = spec.host.kind, stages, tables, watch
         self._labels = np.array(spec.host.labels or range(len(spec.names)), np.int64)
         self._programs: list[Program] = []
+        if not stages:
+            # There is no engine to build, so wrong tables, or an OpenCV that lacks a part, can show at once.
+            self(np.zeros((1, 1, 3), np.uint8), 1.0)
 
     def timed(
         self, frame: np.ndarray, score: float, iou: float | None = None, select: Select | None = None

@@ -217,14 +217,16 @@ def test_a_bundle_without_graphs_goes_through_the_commands(learnt, tmp_path):
     assert len(found) and found.to_json() == replace(expected, labels=found.labels, names=found.names).to_json()
 
 
-def test_a_plain_opencv_is_named(monkeypatch, people):
+def test_a_plain_opencv_is_named(monkeypatch, tmp_path):
+    run("convert", HAAR, "-o", tmp_path / "bundle")
     monkeypatch.delattr(cv2, "CascadeClassifier")
     with pytest.raises(MissingExtraError, match=r"pip uninstall.*\[classical\]"):
-        ours(HAAR)(people, 0.25)
+        Detector(tmp_path / "bundle")
     with pytest.raises(MissingExtraError, match=r"\[classical\]"):
         ours("opencv:people")
 
 
-def test_a_cascade_is_not_trained(learnt, tmp_path):
+@pytest.mark.parametrize("model", ["viola_jones", HAAR, "opencv:people"])
+def test_opencvs_own_are_refused_before_a_picture_is_read(model, shared, tmp_path):
     with pytest.raises(InputError, match="`train hog`"):
-        train("viola_jones", learnt[1] / "data", tmp_path)
+        train(model, shared / "data/faces", tmp_path, progress=None)
