@@ -10,11 +10,11 @@ WORKERS := -n auto --maxprocesses 4 --dist loadgroup
 
 .PHONY: demo test test-jetson lint benchmark
 
-# Without torch, so it installs in moments.
+# Without torch, so it installs in moments; and apart from the tests, which need the larger OpenCV.
 demo:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e ".[export]"
-	$(BIN)/edgewright demo -o build/demo
+	$(PYTHON) -m venv build/demo-env
+	build/demo-env/bin/pip install -q -e ".[export]"
+	build/demo-env/bin/edgewright demo -o build/demo
 
 test: $(VENV)/.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(WORKERS)
@@ -46,7 +46,7 @@ benchmark: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q --no-compile -e ".[dev]"
-# Two references for the tests. Each would otherwise put a second OpenCV in the environment.
-	$(BIN)/pip install -q --no-compile --no-deps ultralytics
+# References for the tests. Each would otherwise put a second OpenCV, or an old torch, in the environment.
+	$(BIN)/pip install -q --no-compile --no-deps ultralytics facenet-pytorch
 	$(BIN)/pip install -q --no-deps --upgrade --target build/opencv4 "opencv-python-headless<5"
 	touch $@

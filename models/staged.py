@@ -54,6 +54,10 @@ class Fitted(Staged):
     """One that has a training procedure of its own, and whose input is a limit: only larger frames are resized."""
 
     largest = MAX_SIDE
+    on_device = False
+    """Whether `fit` can work on a GPU."""
+    padded = False
+    """Whether a graph reads the whole input, which should then have the pictures' shape."""
     untrainable = ""
     """Why `train` refuses it, if it does."""
 

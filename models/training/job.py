@@ -83,7 +83,8 @@ def train(
         plan, network, pictures, own_val = _prepared(str(arch), Path(data), settings, machine, notes, progress)
         divisions = splits.divisions(pictures, own_val, settings.folds, plan.seed, notes)
         shape, runs = f"{plan.spec.input.width}x{plan.spec.input.height}", []
-        for note in (f"{plan.arch} at {shape}, on {machine.device}", *notes):
+        device_used = "cpu" if isinstance(network, Fitted) and not network.on_device else machine.device
+        for note in (f"{plan.arch} at {shape}, on {device_used}", *notes):
             log(note)
         for number, (training, held) in enumerate(divisions, 1):
             place = folder / f"fold{number}" if settings.folds else folder
@@ -92,7 +93,7 @@ def train(
             if isinstance(fresh, Fitted):
                 random = np.random.default_rng(plan.seed)
                 lessons = Lessons(pictures, training, plan.spec, plan.settings, random, started, log)
-                rows = fit(plan, fresh, lessons, val, place)
+                rows = fit(plan, fresh.to(device_used), lessons, val, place)
             else:
                 batches = Batches(pictures, training, plan.spec.input, plan.batch, plan.seed)
                 rows = Run(plan, fresh, batches, val, place, machine).complete(started, progress, log)
@@ -137,7 +138,9 @@ def _prepared(
     if parent:
         # Its weights expect their pixels as before.
         spec = replace(spec, input=replace(parent.spec.input, width=spec.input.width, height=spec.input.height))
-    settings = replace(settings, seed=seed, size=side, batch=batch, pretrained=pretrained)
+    settings = replace(settings, seed=seed, size=side, pretrained=pretrained)
+    # A procedure of its own has its own usual batch.
+    settings = settings if isinstance(network, Fitted) else replace(settings, batch=batch)
     learnt = bool(parent) or (pretrained and network.backbone.published)
     config = parent.config if parent else network.settled
     plan = Plan(arch, spec, settings, seed, batch, learnt, pictures.fingerprint, config)

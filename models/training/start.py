@@ -54,9 +54,9 @@ def fine_tuned(saved: Checkpoint, names: Sequence[str]) -> Network:
 
 def input_size(network: Network, side: int, sizes: np.ndarray) -> tuple[int, int]:
     """The least input that holds nine in ten of the pictures, with their longer side at `side`."""
-    if network.design.fixed or isinstance(network, Fitted):
+    if network.design.fixed or (isinstance(network, Fitted) and not network.padded):
         return side, side
     cell = network.design.cell
     needs = np.quantile(sizes / sizes.max(1, keepdims=True), 0.9, axis=0, method="higher") * side
-    width, height = (max(2, math.ceil(round(need) / cell)) * cell for need in needs)
+    width, height = (max(2, math.ceil(max(round(need), 32) / cell)) * cell for need in needs)
     return width, height
