@@ -37,7 +37,7 @@ class Svm:
             counts = [int(u.sum()) for u in used]
             if any(counts):
                 rows = np.concatenate((positives[used[0]], negatives[used[1]]), dtype=np.float32)
-                self._solve(rows, np.repeat(np.float32([1, -1]), counts), np.repeat(np.float32(cost), counts))
+                self._solve(rows, *np.array(((1, -1), cost), np.float32).repeat(counts, 1))
         return float(self.weights @ self.weights / 2 + sum(c * (e.clip(0) ** 2).sum() for c, e in zip(cost, errors)))
 
     def _solve(self, rows: np.ndarray, signs: np.ndarray, costs: np.ndarray) -> None:

@@ -22,7 +22,9 @@ from edgewright.verify.metrics import Truth
 if TYPE_CHECKING:
     from edgewright.models.training.lessons import Lessons
 
-_EPOCHS, _COST = 2, 0.01
+_COST = 0.01
+# By default, passes go on until so many pictures have been searched, but no more than so many are made.
+_SEARCHED, _MOST_EPOCHS = 100, 4
 # The square root of an object's area in its window, in pixels; and how much longer than wide it may be.
 _SIDES, _ASPECT = (32, 64), 4
 # A window is a negative if it overlaps each object less than this. So many are taken from a picture at a time.
@@ -70,7 +72,7 @@ class Template:
 def mined(lessons: Lessons) -> Iterator[list[Template]]:
     """The templates after each pass over the pictures."""
     templates, random = _started(lessons), lessons.random
-    shapes = [template.shape for template in templates]
+    shapes, usual = [template.shape for template in templates], min(-(-_SEARCHED // len(lessons)), _MOST_EPOCHS)
 
     def prepared(number: int) -> tuple[int, list[tuple[Level, np.ndarray]], Truth]:
         frame, truth = lessons[number]
@@ -87,12 +89,13 @@ def mined(lessons: Lessons) -> Iterator[list[Template]]:
                 if template.unseen >= max(_EACH_PICTURE, len(template.negatives) / 3):
                     template.fit()
             lessons.epoch = epoch + count / len(lessons)
-            if lessons.done(_EPOCHS) >= 1:
+            if lessons.done(usual) >= 1:
                 break
         for template in templates:
             template.fit()
-        yield templates
-        if lessons.done(_EPOCHS) >= 1:
+        # One that has met no negative would accept every window.
+        yield [template for template in templates if template.loss]
+        if lessons.done(usual) >= 1:
             return
         if np.allclose([template.loss for template in templates], before, rtol=2e-3):
             return lessons.log("no hard negatives are left, so more passes would change nothing")
