@@ -58,7 +58,7 @@ def main() -> None:
     cv2.setNumThreads(threads)
     if not options.bundles and not (WORK / "mtcnn").exists():
         convert(DATA / "models/mtcnn_pnet.pt", WORK / "mtcnn")
-    detectors = [Detector(bundle, threads=threads) for bundle in options.bundles or [WORK / "mtcnn"]]
+    detectors = [Detector(bundle, threads=int(options.cpu_time)) for bundle in options.bundles or [WORK / "mtcnn"]]
     peer = MTCNN()
 
     def theirs(frame: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ def similarity(points: Any, template: Any) -> np.ndarray:
 
     In the complex plane that is a straight line fitted by least squares, which cannot reflect.
     """
-    source, target = np.asarray(points, np.float64), np.asarray(template, np.float64)
+    source, target = np.asarray(points), np.asarray(template)
     if target.ndim != 2 or target.shape[1] != 2 or source.shape[-2:] != target.shape:
         raise InputError(f"landmarks of shape {source.shape} do not fit a template of shape {target.shape}")
     source, target = source @ (1, 1j), target @ (1, 1j)

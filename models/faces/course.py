@@ -85,12 +85,7 @@ class Course:
         losses = {}
         for name, parts in zip(SIDES, zip(*(self._samples(number, repeats, mining) for number in numbers))):
             pixels, kinds, offsets, points = (torch.from_numpy(np.concatenate(arrays)) for arrays in zip(*parts))
-            # Other light, and another cast of colour, for each crop.
-            gain, shift = (
-                self._random.normal(0, spread, (len(pixels), 4)) * (1, 0.3, 0.3, 0.3) for spread in (0.2, 0.15)
-            )
-            gain, shift = (torch.from_numpy(x[:, :1] + x[:, 1:]).float()[..., None, None] for x in (gain, shift))
-            pixels = pixels.permute(0, 3, 1, 2) * gain.exp() + shift
+            pixels = pixels.permute(0, 3, 1, 2) * self._tints(len(pixels), 0.2).exp() + self._tints(len(pixels), 0.15)
             values = getattr(self._network, name)(pixels)[0].flatten(1)
             costs, rows = torch.tensor((1, _MISSES[name])), kinds != PART
             losses[f"{name}_face"] = _mean(
@@ -106,9 +101,14 @@ class Course:
                 losses["landmarks"] = _distance(values[rows, 6:], wanted)
         return losses
 
+    def _tints(self, count: int, spread: float) -> Tensor:
+        """For each crop other light, and a fainter cast of colour."""
+        light, cast = (self._random.normal(0, spread, (count, channels, 1, 1)) for channels in (1, 3))
+        return torch.from_numpy(light + 0.3 * cast).float()
+
     def _samples(self, number: int, repeats: float, mining: bool) -> list[Samples]:
         frame, truth = self._lessons[number]
-        truth = truth if self._labelled and np.shape(truth.landmarks)[1:2] == (5,) else truth._replace(landmarks=None)
+        truth = truth if self._labelled else truth._replace(landmarks=None)
         if flipped := bool(self._random.integers(2)):
             frame, truth = frame[:, ::-1], mirrored(truth, frame.shape[1])
         self._cascade.sums.read(frame)

@@ -33,9 +33,9 @@ def has_five(truths: list[Truth]) -> bool:
     shapes = [
         (truth.landmarks - truth.xyxy[:, None, :2]) / np.maximum(sizes(truth.xyxy), 1)[:, None]
         for truth in truths
-        if truth.landmarks is not None and truth.landmarks.shape[1] == len(ARCFACE)
+        if truth.landmarks is not None
     ]
-    if not shapes or not np.isfinite(np.concatenate(shapes)).any(0).all():
+    if {shape.shape[1] for shape in shapes} != {len(ARCFACE)} or not np.isfinite(np.concatenate(shapes)).any(0).all():
         return False
     mean = np.nanmean(np.concatenate(shapes), 0)
     if not np.ptp(mean, axis=0).any():
@@ -70,7 +70,8 @@ def sampled(name: str, sums: Sums, truth: Truth, hard: np.ndarray, count: int, r
     masks = {
         POSITIVE: best >= _POSITIVE_IOU,
         PART: (best >= _PART_IOU) & (best < _POSITIVE_IOU),
-        NEGATIVE: iou(boxes, others, truth.crowd).max(1, initial=0) < _NEGATIVE_IOU,
+        # A crop shows only what is inside the frame.
+        NEGATIVE: (best < _NEGATIVE_IOU) & (iou(parts, others, truth.crowd).max(1, initial=0) < _NEGATIVE_IOU),
     }
     order, chosen = np.argsort(random.exponential(1 / chances)), list[np.ndarray]()
     for kind, mask in masks.items():
@@ -93,7 +94,7 @@ def sampled(name: str, sums: Sums, truth: Truth, hard: np.ndarray, count: int, r
 
 def _scattered(faces: np.ndarray, size: tuple[int, int], count: int, random: np.random.Generator) -> np.ndarray:
     """So many squares anywhere, and so many about the faces: some close, and some far off or of another size."""
-    sides = np.exp(random.uniform(*np.log(sorted((WINDOW, min(size)))), (count, 1)))
+    sides = WINDOW * (min(size) / WINDOW) ** random.random((count, 1))
     centres = sides / 2 + random.random((count, 2)) * (size - sides)
     if len(faces):
         near, spread = faces[random.integers(len(faces), size=count)], random.choice((0.08, 0.15, 0.4), (count, 1))

@@ -32,7 +32,7 @@ def read(file: File) -> Checkpoint | None:
     config = {"landmarks": True, "trained": True}
     with torch.device("meta"):
         network = build("mtcnn", 1, config=config)
-    weights = {}
+    weights: Weights = {}
     for net, theirs in nets.items():
         ours = in_order(_as_ours(theirs, _HEADS[net]), getattr(network, net))
         weights |= {f"{net}.{name}": value for name, value in ours.items()}
@@ -68,7 +68,11 @@ def _gathered(path: Path, given: dict[str, Weights]) -> dict[str, Weights]:
     if not given and not any(found.values()):
         return {}
     if missing := [_TITLES[net] for net, files in found.items() if not files]:
-        held = f"is MTCNN's {' and '.join(map(_TITLES.get, given))}, and no" if given else "holds part of MTCNN, but no"
+        held = (
+            f"is MTCNN's {' and '.join(_TITLES[net] for net in given)}, and no"
+            if given
+            else "holds part of MTCNN, but no"
+        )
         raise InputError(f"{held} {' or '.join(missing)}{' lies beside it' * bool(given)}; put all three in one folder")
     nets = dict(given)
     for net, files in found.items():
@@ -93,7 +97,7 @@ def _equal(these: Weights, those: Weights) -> bool:
 
 def _as_ours(theirs: Weights, head: str) -> Weights:
     """In order, with the heads as one layer, and a dense layer that reads channel, row, column and not the reverse."""
-    weights = {}
+    weights: Weights = {}
     for depth in range(1, int(head[-2])):
         layer = f"conv{depth}" if f"conv{depth}.weight" in theirs else f"dense{depth}"
         weights |= {name: theirs[name] for name in (f"{layer}.weight", f"{layer}.bias", f"prelu{depth}.weight")}

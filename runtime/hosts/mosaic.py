@@ -54,7 +54,8 @@ def plan(
     size: tuple[int, int], smallest: float, factor: float, tile: tuple[int, int]
 ) -> tuple[list[Level], list[list[Piece]]]:
     """The levels for a frame's width and height, and the pieces of each tile. `tile` is its map's columns and rows."""
-    levels, waiting, scale = [], [], WINDOW / smallest
+    levels: list[Level] = []
+    waiting, scale = [], WINDOW / smallest
     while min(size) * scale >= WINDOW:
         lines = [spans(np.array([[0, side]]), int(side * scale + 1)) for side in size]
         waiting.append((len(levels), 0, 0, *(cells(line.shape[2]) for line in lines)))

@@ -72,7 +72,7 @@ class Cascade(Program):
 
     def suppress(self, found: Detections, iou: float) -> Detections:
         """The overlap is a share of the smaller box, so that no face is found inside another."""
-        boxes, rows, keep = found.xyxy + np.float32([0, 0, 1, 1]), np.argsort(-found.scores, kind="stable"), []
+        boxes, rows, keep = np.add(found.xyxy, (0, 0, 1, 1)), np.argsort(-found.scores, kind="stable"), []
         extents = areas(boxes)
         while len(rows):
             best, rows = rows[0], rows[1:]
@@ -97,11 +97,11 @@ class Cascade(Program):
                 if len(down):
                     places = np.full(len(down), level), across + column, down + row
                     hits.append(np.column_stack((values[down + y, across + x], *places)))
-        values, number, corner = np.split(np.concatenate(hits).astype(np.float32), (6, 7), 1)
-        level, scores = number[:, 0].astype(np.int64), _probabilities(values)
-        scales = np.array([each.scale for each in levels], np.float32)[level, None]
+        values, numbers, corner = np.split(np.concatenate(hits).astype(np.float32), (6, 7), 1)
+        labels, scores = numbers[:, 0].astype(np.int64), _probabilities(values)
+        scales = np.array([each.scale for each in levels], np.float32)[labels, None]
         boxes = np.floor(np.hstack((corner * STRIDE + 1, corner * STRIDE + WINDOW)) / scales)
-        keep = _apart(Detections(boxes, scores, level), _IOU_IN_LEVEL)
+        keep = _apart(Detections(boxes, scores, labels), _IOU_IN_LEVEL)
         return boxes[keep], values[keep]
 
     def proposed(self, windows: np.ndarray, values: np.ndarray) -> np.ndarray:

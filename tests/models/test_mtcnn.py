@@ -114,6 +114,16 @@ def test_targets_are_what_the_real_weights_answer(real, pictures, flipped):
     assert np.abs(values[:, 6:] - crops.points)[faces].mean() < 0.03
 
 
+@pytest.mark.parametrize("side", [1, 200])
+def test_a_crowd_and_a_picture_without_faces_give_only_background(real, side):
+    sums, random = Sums(real[0].spec.input), np.random.default_rng(0)
+    sums.read(np.zeros((side, side, 3), np.uint8))
+    crowd = Truth(np.array([[0.0, 0, 200, 200]]), np.zeros(1), np.ones(1, bool))
+    assert not len(samples.sampled("onet", sums, crowd, crowd.xyxy, 8, random).pixels)
+    empty = samples.sampled("pnet", sums, crowd.select(~crowd.crowd), np.zeros((0, 4)), 8, random)
+    assert len(empty.pixels) == len(empty.offsets) > 0 and (empty.kinds == samples.NEGATIVE).all()
+
+
 def test_only_its_own_five_points_are_learnt():
     def truth(points):
         return Truth(np.array([[0, 0, 112, 112]]), np.zeros(1), np.zeros(1, bool), landmarks=np.array([points]))
