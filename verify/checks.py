@@ -63,7 +63,7 @@ def accuracy_check(
         elif same_model:
             growth = _growth(draws, [agreement.astray(reference, side, masks=True) for side in (old, new)])
             changes.append(
-                _Change("masks' disagreement, in percent, is", *growth, max_drop * parity.MASK_DISAGREEMENT_A_POINT)
+                _Change("masks' disagreement, in percent, is", *growth, max_drop * parity.DISAGREEMENT_A_POINT)
             )
         else:
             unjudged.append("masks")

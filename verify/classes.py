@@ -77,12 +77,15 @@ def relabel(dataset: Dataset, model_names: Sequence[str], kept: Sequence[str]) -
             new[label] = own[max(known, key=lambda parent: len(dataset.ancestors[parent]))]
     used, matched = labelled_names(dataset), {name for name, label in zip(dataset.names, new) if label >= 0}
     unknown = [name for name in used if name not in matched]
-    if unknown and (len(kept) == len(model_names) or unknown == used):
+    # A model of one class has no others that --classes could leave out.
+    if unknown and (len(kept) == len(model_names) > 1 or unknown == used):
         raise InputError(
             f"{dataset.path}: labels such as {', '.join(unknown[:4])} are not among the model's {len(kept)} classes "
             f"({', '.join(kept[:4])}{', ...' * (len(kept) > 4)}); name the model's classes with --names, "
             "or pick shared ones with --classes"
         )
+    if unknown and len(model_names) == 1:
+        notes.append(f"{dataset.path}: only {kept[0]} is scored, since the model has no other class")
     items = items_of(len(dataset), partial(_relabelled, dataset.items, new, own))
     if all(item.truth is None or item.truth.crowd.all() for item in items):
         raise InputError(

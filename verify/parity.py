@@ -15,7 +15,7 @@ from edgewright.verify.metrics import Evaluation, Truth
 
 WORKING_SCORE = 0.25
 # Without labels, this many percent of disagreement count as one point of mAP.
-DISAGREEMENT_A_POINT, MASK_DISAGREEMENT_A_POINT = 7.0, 10.0
+DISAGREEMENT_A_POINT = 7.0
 # In percent of the distance between the eyes.
 _LANDMARK_ERROR_A_POINT = 6.0
 MIN_UNITS, MAX_RECALL_LOSS = 10, 10.0
@@ -152,7 +152,7 @@ def _masks(
             return _Held(f"mask mAP drops by {loss.value:.2f} points", loss, max_drop)
     loss = draws.estimate(draws.percent(*astray(reference, candidate, masks=True)))
     parity.mask_disagreement, parity.mask_disagreement_interval = loss.value, [max(loss.low, 0.0), loss.high]
-    return _Held(f"confident masks disagree by {loss.value:.1f}%", loss, max_drop * MASK_DISAGREEMENT_A_POINT)
+    return _Held(f"confident masks disagree by {loss.value:.1f}%", loss, max_drop * DISAGREEMENT_A_POINT)
 
 
 def mostly_masked(truths: Sequence[Truth]) -> bool:

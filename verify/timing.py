@@ -19,6 +19,7 @@ from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.pipeline import STAGES, Pipeline
 from edgewright.runtime.record import Record
+from edgewright.verify import carried
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.parity import WORKING_SCORE
 from edgewright.verify.sources import open_dataset
@@ -53,12 +54,17 @@ class Timing:
 
 def sample_frames(bundle: Bundle, dataset: Dataset | None) -> list[np.ndarray]:
     """Frames to time on, at the camera's size if the bundle was made for one. Without pictures, a plain grey one."""
-    size = bundle.manifest.frame
+    size, dataset = bundle.manifest.frame, dataset or own_pictures(bundle)
     if not dataset:
         width, height = size or (640, 480)
         return [np.full((height, width, 3), 128, np.uint8)]
     count = max(1, min(_FRAMES, _PIXELS // (size[0] * size[1]))) if size else _FRAMES
     return [cv2.resize(frame, size) if size else frame for frame in dataset.frames(count)]
+
+
+def own_pictures(bundle: Bundle) -> Dataset | None:
+    """A host program's time depends on what it sees, so it is timed on the pictures that its bundle carries."""
+    return carried.load(bundle)[0] if bundle.manifest.spec.host and carried.INDEX in bundle.manifest.files else None
 
 
 def race(
@@ -109,7 +115,8 @@ def bench(
     record = Record(opened)
     choice = record.allowed(target)[0]
     pipeline = opened.pipeline(choice.variant, choice.engine, Settings(choice.threads))
-    frames = sample_frames(opened, None if data is None else open_dataset(data))
+    dataset = own_pictures(opened) if data is None else open_dataset(data)
+    frames = sample_frames(opened, dataset)
     for frame in frames * 2:
         pipeline(frame, WORKING_SCORE)
     log = array("f")
@@ -124,7 +131,7 @@ def bench(
     result = record.result(choice)
     return Timing(
         *(result.name, result.precision, result.engine, result.verdict, result.device),
-        source="a plain {1}x{0} frame".format(*frames[0].shape) if data is None else f"{len(frames)} pictures",
+        source="a plain {1}x{0} frame".format(*frames[0].shape) if dataset is None else f"{len(frames)} pictures",
         frames=len(total),
         fps=float(1000 / total.mean()),
         median_ms=float(np.median(total)),

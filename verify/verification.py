@@ -82,7 +82,10 @@ def build(bundle: str | os.PathLike[str], *, target: str | None = None, progress
     result = judge.decide(allowed[:1] if allowed[0]._replace(threads=0) in judged else allowed)[-1]
     on_record = "no pictures were given, so this is the verdict on record for this device"
     note = "for a verdict, run `verify` with --data" if result.verdict == "unverified" else on_record
-    return _recorded(judge, Report(str(bundle), [result], [note, *(_passed_over(opened) if target is None else [])]))
+    notes = [note, *(_passed_over(opened) if target is None else [])]
+    if opened.manifest.spec.host and carried.INDEX not in opened.manifest.files:
+        notes.append("the FPS is of a plain frame, and this detector may be slower on real ones: give `verify` --data")
+    return _recorded(judge, Report(str(bundle), [result], notes))
 
 
 def _recorded(judge: Judge, report: Report) -> Report:

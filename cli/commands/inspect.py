@@ -26,10 +26,12 @@ def inspect(subject: str, split: str | None, quick: bool, as_json: bool, **spec:
     from edgewright.cli import output
     from edgewright.runtime.bundle import MANIFEST
     from edgewright.verify import contents, sources, survey
+    from edgewright.verify.formats.syntax import xml_root
 
     path = Path(subject)
     path = path.parent if path.name == MANIFEST else path
-    kind = "model" if options.is_model(path, sources.SUFFIXES) else "dataset"
+    cascade = path.suffix.lower() == ".xml" and path.is_file() and xml_root(str(path)) == "opencv_storage"
+    kind = "model" if cascade or options.is_model(path, sources.SUFFIXES) else "dataset"
     kind = "bundle" if os.path.isfile(path / MANIFEST) else kind
     if kind != "model" and any(value is not None for value in spec.values()):
         raise click.UsageError("options that describe a model apply only to a model file")
@@ -51,26 +53,29 @@ def inspect(subject: str, split: str | None, quick: bool, as_json: bool, **spec:
 
 def _model(facts: dict[str, Any]) -> None:
     size = "" if facts["bytes"] is None else f"{facts['bytes'] / 1e6:.1f} MB, "
-    say(f"{facts['path']}: {size}opset {facts['opset']}, {facts['producer'] or 'no producer'}")
+    graphs = bool(facts["operators"] or facts["refused"])
+    origin = f"opset {facts['opset']}, {facts['producer'] or 'no producer'}" if graphs else "no graph"
+    say(f"{facts['path']}: {size}{origin}")
     for side in ("input", "output"):
         for value in facts[f"{side}s"]:
             _line(side, f"{value['name']}: {value['type']} [{', '.join(map(str, value['shape']))}]")
     _line("parameters", f"{facts['parameters']:,}")
-    _line("multiply-adds", "unknown" if facts["multiply_adds"] is None else f"{facts['multiply_adds']:,}")
-    _line("operators", ", ".join(f"{name} {count}" for name, count in facts["operators"].items()))
+    if graphs:
+        _line("multiply-adds", "unknown" if facts["multiply_adds"] is None else f"{facts['multiply_adds']:,}")
+        _line("operators", ", ".join(f"{name} {count}" for name, count in facts["operators"].items()))
     if facts["refused"]:
         return _line("targets", f"none: {facts['refused']}")
-    _spec(facts, facts["family"])
+    _spec(facts, facts["family"], graphs)
     _line("targets", ", ".join(name for name, reason in facts["targets"].items() if not reason) or "none")
     for name, reason in facts["targets"].items():
         if reason:
             _line("but not", f"{name}: {reason}")
 
 
-def _spec(facts: dict[str, Any], head: str) -> None:
+def _spec(facts: dict[str, Any], head: str, graphs: bool) -> None:
     names = facts["classes"]
     _line("head", head)
-    _line("picture", facts["input"])
+    _line("picture", facts["input"] if graphs else f"frames of up to {facts['input'].split()[0]}, as they are")
     _line("classes", f"{len(names)}: {', '.join(names[:8])}{', ...' * (len(names) > 8)}")
     _line("guessed", ", ".join(facts["guessed"]) or "nothing")
 
@@ -78,7 +83,7 @@ def _spec(facts: dict[str, Any], head: str) -> None:
 def _bundle(facts: dict[str, Any]) -> None:
     made = facts["made"]
     say(f"{facts['path']}: {made.get('model')}, converted by edgewright {made.get('edgewright')}")
-    _spec(facts, facts["head"])
+    _spec(facts, facts["head"], any(variant["engines"] != ["opencv"] for variant in facts["variants"]))
     _line("calibration", f"{made.get('calibration_pictures', 0)} pictures")
     if facts["frame"]:
         _line("frame", "x".join(map(str, facts["frame"])))
@@ -93,7 +98,10 @@ def _bundle(facts: dict[str, Any]) -> None:
     ]
     if not rows:
         return say("No device has verified it; run `edgewright verify` with --data.")
-    _table(("device", "target", "engine", "input", "drop", "FPS", "verdict"), rows)
+    more = [key for key in ("mask_drop", "landmark_error") if any(key in result for result in facts["verdicts"])]
+    rows = [(*row[:5], *map(result.get, more), *row[5:]) for row, result in zip(rows, facts["verdicts"])]
+    names = (key.replace("_", " ") for key in more)
+    _table(("device", "target", "engine", "input", "drop", *names, "FPS", "verdict"), rows)
 
 
 def _verdict(result: dict[str, Any]) -> str:

@@ -1,6 +1,8 @@
 import json
 import pickle
+import shutil
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -13,18 +15,22 @@ from pycocotools.cocoeval import COCOeval
 
 from edgewright.cli import command, output
 from edgewright.runtime import Detections, InputError
+from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.record import Result, plain
-from edgewright.verify import Report, evaluate, parity
+from edgewright.verify import Report, carried, evaluate, parity
 from edgewright.verify.checks import accuracy_check
+from edgewright.verify.dataset import Dataset, Item
 from edgewright.verify.masked import traced
 from edgewright.verify.metrics import Truth
 from edgewright.verify.outlines import Masks
-from edgewright.verify.reference import pack, unpack
-from edgewright.verify.report import write_junit, write_markdown
+from edgewright.verify.progress import silent
+from edgewright.verify.reference import Reference, pack, unpack
+from edgewright.verify.report import write_junit, write_markdown, write_report
 from edgewright.verify.scores import measure
 from edgewright.verify.sources import open_dataset
 
 SIZE, NAMES = (160, 120), ("a", "b")
+TOY = Path(__file__).parents[1] / "runtime/format1"
 FACE = np.array([[0.3, 0.35], [0.7, 0.35], [0.5, 0.55], [0.35, 0.75], [0.65, 0.75]])
 
 
@@ -226,6 +232,21 @@ def test_stored_detections_lose_nothing(scenes):
         assert np.array_equal(before.masks, after.masks) and np.array_equal(before.landmarks, after.landmarks)
 
 
+def test_carried_pictures_keep_their_labelled_masks(scenes, tmp_path, monkeypatch):
+    truths, found = scenes
+    bundle = Bundle(shutil.copytree(TOY, tmp_path / "toy"))
+    cv2.imwrite(str(tmp_path / "a.png"), np.zeros((120, 160, 3), np.uint8))
+    dataset = Dataset(tmp_path, [Item(tmp_path / "a.png", 0, truth=truths[0])])
+    monkeypatch.setattr(Reference, "detect", lambda *_: found[:1])
+    arrays = carried.store(bundle, dataset, lambda path, _: path, silent)
+    monkeypatch.setattr(bundle, "arrays", lambda _: arrays)
+    monkeypatch.setattr(bundle, "read", lambda _: b"")
+    loaded, expected = carried.load(bundle)
+    shrunk = truths[0].moved((85 / 160, 64 / 120)).masks.pixels((85, 64))
+    assert shrunk.any() and np.array_equal(loaded.items[0].truth.masks.pixels((85, 64)), shrunk)
+    assert np.array_equal(expected[0].masks, found[0].masks)
+
+
 def test_every_output_shows_masks_and_landmarks_only_where_there_are_some(scenes, tmp_path, capsys):
     truths, found = scenes
     for side, shown in ((found, True), ([Detections(f.xyxy, f.scores, f.labels) for f in found], False)):
@@ -233,5 +254,6 @@ def test_every_output_shows_masks_and_landmarks_only_where_there_are_some(scenes
         report = Report("b", [Result("cpu", "int8", "openvino", "96x64", [], "id", max_drop=1.0, **outcome)])
         output.report(report, False)
         files = write_junit(report, tmp_path / "a.xml"), write_markdown(report, tmp_path / "a.md")
+        files += (write_report(Bundle(shutil.copytree(TOY, tmp_path / str(shown))), report, {}),)
         for text in (capsys.readouterr().out, json.dumps(plain(report)), *(file.read_text() for file in files)):
             assert ("mask" in text.lower(), "landmark" in text.lower()) == (shown, shown)

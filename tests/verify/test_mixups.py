@@ -9,6 +9,7 @@ import pytest
 from label_writers import boxes_of, put, written
 
 from edgewright.runtime import InputError
+from edgewright.verify.classes import relabel
 from edgewright.verify.results import read_results
 from edgewright.verify.sources import open_dataset, splits
 from edgewright.verify.survey import survey
@@ -168,3 +169,10 @@ def test_one_picture_whose_accents_two_files_encode_differently(tmp_path):
     boxes.write_text(unicodedata.normalize("NFD", boxes.read_text("utf-8")), "utf-8")
     dataset = open_dataset(tmp_path)
     assert len(dataset) == len(pictures) and write.boxes_of(dataset) == write.expected(pictures)
+
+
+def test_a_model_of_one_class_is_scored_on_a_set_of_many(shared):
+    dataset = relabel(open_dataset(shared / "data/coco/val", pictures=False), ["person"], ["person"])
+    assert dataset.names == ("person",) and "only person is scored" in dataset.notes[-1]
+    with pytest.raises(InputError, match="not among the model's"):
+        relabel(open_dataset(shared / "data/bccd", pictures=False), ["person"], ["person"])

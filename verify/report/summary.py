@@ -9,7 +9,7 @@ from typing import Any
 
 from edgewright.runtime.record import Result
 from edgewright.verify.outcome import Report
-from edgewright.verify.parity import DISAGREEMENT_A_POINT, MASK_DISAGREEMENT_A_POINT
+from edgewright.verify.parity import DISAGREEMENT_A_POINT
 from edgewright.verify.report.figures import Loss
 
 
@@ -25,14 +25,10 @@ def loss(result: Result) -> Loss | None:
 def other_losses(result: Result) -> list[Loss]:
     """Those of masks and landmarks."""
     limit = result.max_drop or 0
+    percent = limit * DISAGREEMENT_A_POINT
     losses = (
         ("Mask mAP drop", result.mask_drop, result.mask_drop_interval, limit),
-        (
-            "Mask disagreement %",
-            result.mask_disagreement,
-            result.mask_disagreement_interval,
-            limit * MASK_DISAGREEMENT_A_POINT,
-        ),
+        ("Mask disagreement %", result.mask_disagreement, result.mask_disagreement_interval, percent),
         ("Landmark error %", result.landmark_error, result.landmark_error_interval, result.landmark_limit or 0),
     )
     return [Loss(name, value, bounds, most) for name, value, bounds, most in losses if value is not None and bounds]
