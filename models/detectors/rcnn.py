@@ -24,5 +24,5 @@ def build(
         if isinstance(layer, nn.MaxPool2d) and not padded_pools:
             # So that AlexNet ends in 6×6 cells.
             layer.padding = 0
-    recipe = Recipe(svm=True, backbone=True, pictures=8, epochs=20, norms=True)
+    recipe = Recipe(svm=True, backbone=True, pictures=8, epochs=32, norms=True)
     return Cropping(backbone.at(stride), classes, crop, Sizes(**sizes), recipe)

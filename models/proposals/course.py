@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgewright.models.network import Targets
+from edgewright.models.network import Network, Targets
 from edgewright.models.region import sampling
 from edgewright.models.training.lessons import Lessons
+from edgewright.models.training.validation import pipeline
 from edgewright.runtime.device import cores
 from edgewright.runtime.hosts import selective
 from edgewright.runtime.hosts.base import within
@@ -19,7 +20,7 @@ from edgewright.runtime.hosts.rcnn import Options
 from edgewright.runtime.nms import areas, intersections
 from edgewright.runtime.pipeline import overlapped
 
-_MEMO_BYTES = 2**30
+_MEMO_BYTES, _MOST_RESERVED = 2**30, 0.4
 
 
 class Example(NamedTuple):
@@ -39,11 +40,21 @@ class Course:
         self.lessons, self.input, self._options, self._device = lessons, lessons.spec.input, options, device
         self._searched: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._memo: dict[tuple[int, bool], Tensor] = {}
-        self._held = 0
+        self._held, self.reserved = 0, 0.0
 
     def elapsed(self) -> float:
-        """The share of `--minutes` that is spent, or 0."""
-        return replace(self.lessons, epoch=0).done(1)
+        """The share of `--minutes` that is spent or reserved, or 0."""
+        return replace(self.lessons, epoch=0).done(1) + self.reserved
+
+    def reserve(self, network: Network) -> None:
+        """Set time aside for the last validation, from what one picture takes."""
+        if self.lessons.settings.minutes:
+            detect, frame = pipeline(network, self.lessons.spec), self.lessons[0][0]
+            detect(frame[:1, :1], 1)
+            start = self.elapsed()
+            detect(frame, 1)
+            held_out = len(self.lessons.pictures.dataset) - len(self.lessons)
+            self.reserved = min((self.elapsed() - start) * held_out, _MOST_RESERVED)
 
     def shuffled(self, mirror: bool = False) -> Iterator[Example]:
         """One pass. A picture is searched when it is first needed, so a short run does not wait for them all."""

@@ -30,25 +30,25 @@ _CHUNK, _LEAST_PICTURES = 64, 4
 
 
 @torch.no_grad()
-def fit(network: Proposed, course: Course, until: float) -> None:
-    """One pass for positives, and one for hard negatives. Both end early to be done at this share of `--minutes`."""
+def fit(network: Proposed, course: Course, most: int) -> None:
+    """One pass for positives and one for hard negatives, over `most` pictures or as many as there is time for."""
     judge = network.judge
     assert isinstance(judge, Separate)
-    positives, near = _positives(network, judge, course, (course.elapsed() * 2 + until) / 3)
+    positives, near = _positives(network, judge, course, _pictures(course, most, (course.elapsed() * 2 + 1) / 3))
     _store(judge.ridge, [_regression(rows, judge.ridge.in_features) for rows in near])
     scale = _scale([row for rows in positives for row in rows])
     known = {label: np.stack(rows) * scale for label, rows in enumerate(positives) if rows}
-    svms = _mined(network, course, known, scale, until)
+    svms = _mined(network, course, known, scale, _pictures(course, most, 1))
     # A class with no object in these pictures is never found.
     absent = np.append(np.zeros(judge.svms.in_features), -10)
     fitted = {label: np.append(svm.weights * scale, svm.bias) for label, svm in svms.items()}
     _store(judge.svms, [fitted.get(label, absent)[None] for label in range(len(positives))])
 
 
-def _pictures(course: Course, until: float) -> Iterator[Example]:
+def _pictures(course: Course, most: int, until: float) -> Iterator[Example]:
     for count, example in enumerate(course.shuffled(), 1):
         yield example
-        if count >= _LEAST_PICTURES and course.elapsed() >= until:
+        if count == most or (count >= _LEAST_PICTURES and course.elapsed() >= until):
             return
 
 
@@ -56,13 +56,15 @@ def _pooled(look: Look, regions: Regions, rows: Tensor) -> Tensor:
     return torch.cat([look(regions.only(some)) for some in rows.split(_CHUNK)])
 
 
-def _positives(network: Proposed, judge: Separate, course: Course, until: float) -> tuple[list[list], list[list]]:
+def _positives(
+    network: Proposed, judge: Separate, course: Course, pictures: Iterator[Example]
+) -> tuple[list[list], list[list]]:
     """For each class: fc7 of its true boxes; and pooled features of regions near them, each followed by its deltas."""
     classes = judge.svms.out_features
     positives: list[list[np.ndarray]] = [[] for _ in range(classes)]
     near: list[list[np.ndarray]] = [[] for _ in range(classes)]
     room, ridge_room = (_MEGABYTES * 2**18 // classes // layer.in_features + 1 for layer in (judge.svms, judge.ridge))
-    for example in _pictures(course, until):
+    for example in pictures:
         regions, targets = course.labelled([example])
         close, true = (regions.overlap >= _NEAR).nonzero()[:, 0], len(example.regions)
         wanted = [
@@ -85,12 +87,12 @@ def _positives(network: Proposed, judge: Separate, course: Course, until: float)
 
 
 def _mined(
-    network: Proposed, course: Course, positives: dict[int, np.ndarray], scale: float, until: float
+    network: Proposed, course: Course, positives: dict[int, np.ndarray], scale: float, pictures: Iterator[Example]
 ) -> dict[int, Svm]:
     svms = {label: Svm(rows.shape[1], _COST) for label, rows in positives.items()}
     hard = {label: Negatives(svm, min(128, _MEGABYTES / len(svms))) for label, svm in svms.items()}
     new = dict.fromkeys(svms, _REFIT)
-    for example in _pictures(course, until):
+    for example in pictures:
         if not example.proposed.any():
             continue
         regions, targets = course.labelled([example])

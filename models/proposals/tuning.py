@@ -22,8 +22,9 @@ _REGIONS, _POSITIVE = 128, 0.25
 _RATE, _GENTLY, _FAN_IN = 2e-3, 0.15, 1024
 # The share of `--minutes` that SVMs and ridge regression get.
 _READOUT = 0.35
-# Validation searches every picture again, so it comes after this many epochs, then after twice as many, and so on.
-_FIRST_ROUND, _LAST_ROUND = 4, 0.7
+# Validation is dear. It comes after this share of the usual epochs, then after twice as many, and so on; but not
+# shortly before the end, nor where it takes much of `--minutes`. Until the end, SVMs get only so many pictures.
+_FIRST_ROUND, _LAST_ROUND, _CHEAP, _GLIMPSE = 0.25, 0.7, 0.05, 32
 _MEASURED = 8
 
 
@@ -43,10 +44,12 @@ class Recipe(NamedTuple):
 def rounds(network: Proposed, course: Course) -> Iterator[dict[str, float]]:
     lessons, recipe = course.lessons, network.recipe
     _measure(network.to(memory_format=torch.channels_last), course)  # type: ignore[call-overload]
+    course.reserve(network)
     optimiser, examples = _optimiser(network, course), _endless(course)
     count = min(lessons.settings.batch or recipe.pictures, len(lessons))
-    start, end = course.elapsed(), 1 - _READOUT * recipe.svm
-    done, mark, seen, history = 0.0, _FIRST_ROUND, 0, []
+    start = course.elapsed()
+    end = 1 - _READOUT * recipe.svm * max(1 - start, 0)
+    done, mark, seen, history = 0.0, _FIRST_ROUND * recipe.epochs, 0, []
     while done < 1:
         network.train().backbone.train(recipe.norms)
         losses = _losses(network, list(itertools.islice(examples, count)), course)
@@ -62,10 +65,9 @@ def rounds(network: Proposed, course: Course) -> Iterator[dict[str, float]]:
         for group in optimiser.param_groups:
             group["lr"] = group["peak"] * schedule(done)
         optimiser.step()
-        if done >= 1 or (lessons.epoch >= mark and done < _LAST_ROUND):
+        if done >= 1 or (lessons.epoch >= mark and done < _LAST_ROUND and course.reserved < _CHEAP):
             if recipe.svm:
-                now = course.elapsed()
-                readout.fit(network.eval(), course, 1 if done >= 1 else now + _READOUT / 5)
+                readout.fit(network.eval(), course, len(lessons) if done >= 1 else _GLIMPSE)
             yield {name: sum(step[name] for step in history) / len(history) for name in losses}
             mark, history = mark * 2, []
 

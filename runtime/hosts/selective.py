@@ -9,6 +9,7 @@ import numpy as np
 
 from edgewright.runtime.hosts.opencv import contrib
 from edgewright.runtime.nms import areas
+from edgewright.runtime.pipeline import overlapped
 
 MAX_SIDE, MAX_PROPOSALS = 512, 5000
 _SPACES = (cv2.COLOR_BGR2HSV, cv2.COLOR_BGR2Lab)
@@ -26,10 +27,20 @@ def regions(frame: np.ndarray, side: int) -> np.ndarray:
     """The box of every region, in whole pixels, from a search of the frame shrunk to `side`. Least area first."""
     size = np.array(frame.shape[1::-1])
     shrunk = np.maximum(1, (size * min(1, side / size.max())).round().astype(int))
-    small, cv = cv2.resize(frame, tuple(shrunk.tolist()), interpolation=cv2.INTER_AREA), segmentation()
+    small = cv2.resize(frame, tuple(shrunk.tolist()), interpolation=cv2.INTER_AREA)
+    # The colour spaces owe each other nothing, and OpenCV would take them in turn.
+    found = overlapped(lambda space: _searched(cv2.cvtColor(small, space), side), _SPACES, cv2.getNumThreads() or 1)
+    corners = np.concatenate(list(found)).cumsum(1) * size / shrunk
+    # OpenCV shuffles them with C's rand(). Only the set can be relied on.
+    xyxy = np.unique(corners.round().reshape(-1, 4).astype(np.float32), axis=0)
+    return xyxy[np.argsort(areas(xyxy), kind="stable")]
+
+
+def _searched(picture: np.ndarray, side: int) -> np.ndarray:
+    """[box, 2, 2]: a corner and a size."""
+    cv = segmentation()
     search = cv.createSelectiveSearchSegmentation()
-    for space in _SPACES:
-        search.addImage(cv2.cvtColor(small, space))
+    search.addImage(picture)
     # The least size of a segment bounds their number, whose square is the cost of grouping them.
     search.addGraphSegmentation(cv.createGraphSegmentation(_BLUR, _SCALE, side // 10))
     for names in _SIMILARITIES:
@@ -37,10 +48,7 @@ def regions(frame: np.ndarray, side: int) -> np.ndarray:
         for name in names:
             blend.addStrategy(getattr(cv, f"createSelectiveSearchSegmentationStrategy{name}")(), 1.0)
         search.addStrategy(blend)
-    found = np.reshape(search.process(), (-1, 2, 2)).cumsum(1)
-    # OpenCV shuffles them with C's rand(). Only the set can be relied on.
-    xyxy = np.unique((found * size / shrunk).round().reshape(-1, 4).astype(np.float32), axis=0)
-    return xyxy[np.argsort(areas(xyxy), kind="stable")]
+    return np.reshape(search.process(), (-1, 2, 2))
 
 
 def likeliest(xyxy: np.ndarray, count: int) -> np.ndarray:
