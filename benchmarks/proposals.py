@@ -1,11 +1,13 @@
 """How many objects selective search proposes, and how fast, beside OpenCV's own fast preset.
 
 python benchmarks/proposals.py [DATA]... [--pictures 40]
+python benchmarks/proposals.py DATA --bundle BUNDLE    where a frame's time goes
 """
 
 from __future__ import annotations
 
 import argparse
+import collections
 import time
 from pathlib import Path
 
@@ -13,7 +15,8 @@ import cv2
 import numpy as np
 from common import DATA, VAL
 
-from edgewright.runtime.hosts import selective
+from edgewright.runtime import Detector
+from edgewright.runtime.hosts import base, pooling, rcnn, selective
 from edgewright.runtime.nms import areas, intersections
 from edgewright.verify.sources import open_dataset
 
@@ -33,15 +36,41 @@ def preset(frame: np.ndarray, side: int, count: int) -> np.ndarray:
 SEARCHES = {"default": (ours, 192, 300), "OpenCV's fast": (preset, 256, 300), "published forms": (ours, 500, 2000)}
 
 
+def split(bundle: Path, frames: list[np.ndarray]) -> None:
+    spent: dict[str, float] = collections.defaultdict(float)
+
+    def timed(work):
+        def call(*given):
+            started, result = time.process_time(), work(*given)
+            name = f"graph {given[0].input.shape}" if isinstance(given[0], base.Stage) else work.__name__
+            spent[name] += time.process_time() - started
+            return result
+
+        return call
+
+    detect = Detector(bundle, threads=1)
+    detect(frames[0])
+    for owner, name in ((selective, "regions"), (selective, "likeliest"), (pooling, "max_pool"), (rcnn, "warp")):
+        setattr(owner, name, timed(getattr(owner, name)))
+    base.Stage.run, rcnn.Rcnn.find = timed(base.Stage.run), timed(rcnn.Rcnn.find)
+    for frame in frames:
+        detect(frame)
+    print(", ".join(f"{name} {seconds / len(frames) * 1e3:.0f} ms" for name, seconds in spent.items()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="*", type=Path, default=[DATA / "data/bccd", VAL])
     parser.add_argument("--pictures", type=int, default=40)
+    parser.add_argument("--bundle", type=Path)
     options = parser.parse_args()
     cv2.setNumThreads(1)
     for path in options.data:
         dataset = open_dataset(path)
         pictures = list(dataset.subset(np.random.default_rng(0).permutation(len(dataset))[: options.pictures]))
+        if options.bundle:
+            split(options.bundle, [picture.frame for picture in pictures])
+            continue
         for name, (search, side, count) in SEARCHES.items():
             started = time.process_time()
             found = [search(picture.frame, side, count) for picture in pictures]

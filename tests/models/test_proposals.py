@@ -7,14 +7,19 @@ import proofs
 import pytest
 import torch
 from torch.nn import functional
+from torchvision.ops import box_iou
 
 from edgewright.calib_data import conveyor
 from edgewright.models.architecture import build
 from edgewright.models.proposals import layers, readout
+from edgewright.models.proposals.course import Course
 from edgewright.models.region import sampling
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime import InputError
 from edgewright.runtime.hosts import pooling, selective
+from edgewright.runtime.hosts.rcnn import Options
+from edgewright.runtime.spec import Input
+from edgewright.verify.metrics import Truth
 
 SMALL = {"width": 64, "proposals": 100}
 
@@ -86,6 +91,18 @@ def test_it_learns_and_searches_each_picture_once(name, config, scenes):
     untrained = proofs.small({"arch": saved.arch, "config": saved.config}, saved.spec.names)[0]
     fixed = all(map(torch.equal, untrained.backbone.parameters(), network.backbone.parameters()))
     assert fixed == (name == "sppnet")
+
+
+def test_boxes_are_mirrored_with_their_picture_and_crowds_teach_nothing():
+    frame = np.zeros((96, 128, 3), np.uint8)
+    frame[10:40, 10:30], frame[50:80, 80:110] = (0, 0, 255), (255, 0, 0)
+    truth = Truth(np.array([[10.0, 10, 30, 40], [70, 45, 120, 90]]), np.array([1, 0]), np.array([False, True]))
+    lessons = mock.MagicMock(spec=["spec", "__getitem__"], **{"spec.input": Input(128, 96)})
+    lessons.__getitem__.return_value = frame, truth
+    example = Course(lessons, Options(128, 50, True), torch.device("cpu"))._example((0, True))
+    assert example.xyxy.tolist() == [[98, 10, 118, 40]] and example.frame[10:40, 98:118, 2].all()
+    overlap = box_iou(torch.tensor([[98.0, 10, 118, 40], [18, 50, 48, 80]]), torch.from_numpy(example.regions))
+    assert overlap[0].max() > 0.8 and overlap[1].max() < 0.5
 
 
 def test_the_same_seed_gives_the_same_weights(scenes):
