@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import asdict
 
 import click
 
@@ -17,12 +16,13 @@ from edgewright.cli import options
 def demo(folder: str, retrain: bool, as_json: bool) -> None:
     """Convert and judge a small detector on synthetic pictures. Nothing is downloaded."""
     from edgewright.cli import output
+    from edgewright.runtime.record import plain
     from edgewright.export.demo import demo as run
 
     with output.progress() as progress:
         shown = run(folder, retrain, progress)
     if as_json:
-        facts = asdict(shown)
+        facts = plain(shown)
         options.print_json({**facts.pop("report"), **facts})
     else:
         output.report(shown.report, False)

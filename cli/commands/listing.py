@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any
 
 import click
@@ -37,11 +36,12 @@ def listing(as_json: bool) -> None:
 def verdicts(bundle: str, copies: tuple[str, ...], as_json: bool) -> None:
     """Show every device's verdict, after merging those of copies that come back from devices."""
     from edgewright.cli import output
+    from edgewright.runtime.record import plain
     from edgewright.verify import verdicts
 
     results = verdicts(bundle, *copies)
     if as_json:
-        return options.print_json({"results": list(map(asdict, results))})
+        return options.print_json({"results": list(map(plain, results))})
     output.devices(results)
 
 
