@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 # As R-CNN was published: the features' mean norm, the two penalties that go with it, and the two overlaps.
 NORM, _COST, _PENALTY = 20, 1e-3, 1000
 _NEGATIVE, _NEAR = 0.3, 0.6
+# That cost was chosen for hundreds of positives. A class with fewer would not reach its margin, so it pays more.
+_USUAL = 100
 # A class's SVM is fitted again once it has so many new hard negatives.
 _REFIT = 2000
 # For all classes together, the memory of each of the three stores; and the most rows of one class's regression.
@@ -89,7 +91,7 @@ def _positives(
 def _mined(
     network: Proposed, course: Course, positives: dict[int, np.ndarray], scale: float, pictures: Iterator[Example]
 ) -> dict[int, Svm]:
-    svms = {label: Svm(rows.shape[1], _COST) for label, rows in positives.items()}
+    svms = {label: Svm(rows.shape[1], _COST * max(1, _USUAL / len(rows))) for label, rows in positives.items()}
     hard = {label: Negatives(svm, min(128, _MEGABYTES / len(svms))) for label, svm in svms.items()}
     new = dict.fromkeys(svms, _REFIT)
     for example in pictures:
