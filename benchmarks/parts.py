@@ -48,6 +48,8 @@ def evaluated(name: str, found: list[Detections], truths: list) -> Evaluation:
     precision, hits = evaluation.precision(), evaluation.hits(0.25).sum()
     boxes = sum((each.scores >= 0.25).sum() for each in found)
     print(f"{name}: mAP {precision.mean():.1f}, mAP50 {precision[:, 0].mean():.1f}; at 0.25, {hits} of {boxes} right")
+    few = Evaluation([each[:5] for each in found], truths)
+    print(f"  recall of a picture's 5 best boxes: {100 * few.hits(0).sum() / few.objects.sum():.1f}")
     return evaluation
 
 

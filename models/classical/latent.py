@@ -14,6 +14,7 @@ from edgewright.models.parts.svm import Negatives, Svm
 from edgewright.models.training.lessons import Lessons
 from edgewright.runtime.hosts.deformable import Scan, Template
 from edgewright.runtime.hosts.dpm import scans
+from edgewright.runtime.hosts.fhog import CELL
 from edgewright.verify.metrics import Truth, iou
 
 ROUNDS, _ROOT_ROUNDS = 8, 3
@@ -37,8 +38,9 @@ class Goal(NamedTuple):
 class Component:
     """A template and its examples. Positives are held by picture, view and object."""
 
-    def __init__(self, template: Template, objects: int, megabytes: float) -> None:
-        self.template, self.objects, weights = template, objects, template.vector
+    def __init__(self, template: Template, objects: int, megabytes: float, learnt: Template | None = None) -> None:
+        """`template` finds the examples. `learnt` is the last that was fitted, and only its margins mean anything."""
+        self.template, self.learnt, self.objects, weights = template, learnt, objects, template.vector
         lower = np.full(len(weights), -np.inf)
         lower[len(weights) - template.costs.size :: 2] = _LEAST_QUADRATIC
         # A few objects must weigh more, or none of them reaches the threshold.
@@ -51,13 +53,15 @@ class Component:
         if not self.positives or not len(self.negatives):
             return 0.0
         loss = self.svm.fit(np.stack(list(self.positives.values())), self.negatives.rows)
-        self.template = self.template.with_vector(self.svm.weights, self.svm.bias)
+        self.template = self.learnt = self.template.with_vector(self.svm.weights, self.svm.bias)
         self.negatives.prune()
         return loss
 
 
 class Training:
-    def __init__(self, lessons: Lessons, pictures: np.ndarray, goals: Sequence[Goal], components: int, parts: int):
+    def __init__(
+        self, lessons: Lessons, pictures: np.ndarray, goals: Sequence[Goal], components: int, parts: int
+    ) -> None:
         """`pictures` are the lessons to learn from. `components` is the most that a model gets."""
         self._lessons, self._pictures, self._goals, self._parts = lessons, pictures, goals, parts
         self._megabytes = min(_MEGABYTES, _ALL_MEGABYTES / len(goals) / components)
@@ -70,10 +74,13 @@ class Training:
 
     @property
     def models(self) -> list[list[Template]]:
-        return [[component.template for component in model] for model in self._models]
+        return [[component.learnt for component in model if component.learnt] for model in self._models]
 
     def rounds(self) -> Iterator[float]:
-        """The SVMs' objectives, summed, after each equal share of the budget."""
+        """The SVMs' objectives, summed, after each equal share of the budget.
+
+        Roots that are still to get parts are not offered: a few easy validation pictures might choose them.
+        """
         lessons, usual = self._lessons, min(ROUNDS, _PICTURES / len(self._pictures))
         order = itertools.cycle(lessons.random.permutation(self._pictures).tolist())
         mined = max(8, min(64, _MINED // len(self._pictures)))
@@ -87,10 +94,14 @@ class Training:
                 seen += 1
                 lessons.epoch = seen / len(self._pictures)
                 done = lessons.done(usual)
-            yield sum(component.refit() for model in self._models for component in model)
+            loss = sum(component.refit() for model in self._models for component in model)
+            if parts and done < 1:
+                lessons.log(f"epoch {lessons.epoch:.1f}: roots alone, loss {loss:.3f}")
+            else:
+                yield loss
 
     def _with_parts(self, root: Component) -> Component:
-        return Component(starts.with_parts(root.template, self._parts), root.objects, self._megabytes)
+        return Component(starts.with_parts(root.template, self._parts), root.objects, self._megabytes, root.learnt)
 
     def _started(self, boxes: list[tuple[int, int, np.ndarray]], goal: Goal, most: int) -> list[Component]:
         """Roots that are the mean of their stretched positives."""
@@ -107,11 +118,15 @@ class Training:
             template = template.with_vector((mean - mean.mean((1, 2), keepdims=True)).ravel(), 0.0)
             model.append(Component(template, len(members), self._megabytes))
             model[-1].positives = {(picture, 1, number): row for (picture, number, _), row in zip(some, rows)}
+        least = min(component.template.root[0].size for component in model) * CELL**2
+        if goal.surround == 1 and (small := int((sizes.prod(1) < _USABLE * least).sum())):
+            name = self._lessons.spec.names[goal.label]
+            self._lessons.log(f"{name}: {small} of {len(sizes)} objects are too small to be found at this --size")
         return model
 
     def _visit(self, picture: int, visit: int, mined: int, latent: bool) -> None:
         frame, truth = _jittered(*self._lessons[picture], self._lessons.random)
-        found = list(scans(frame, self.models))
+        found = list(scans(frame, [[component.template for component in model] for model in self._models]))
         for index, (goal, model) in enumerate(zip(self._goals, self._models)):
             own = [scan for number, scan in found if number == index]
             labelled = truth.select(truth.labels == goal.label)

@@ -30,10 +30,14 @@ class Level:
         self.step = np.array(step * 2, np.float32)
         self._gradients = gradients(picture)
         self.coarse = normalised(histograms(*self._gradients, CELL))
+        self._fine: np.ndarray | None = None
 
-    @functools.cached_property
+    @property
     def fine(self) -> np.ndarray:
-        return normalised(histograms(*self._gradients, CELL // 2))
+        # Before Python 3.12, a cached_property would make all threads wait for one lock.
+        if self._fine is None:
+            self._fine = normalised(histograms(*self._gradients, CELL // 2))
+        return self._fine
 
 
 def pyramid(frame: np.ndarray, least: float) -> Iterator[Level]:

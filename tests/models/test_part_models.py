@@ -1,5 +1,7 @@
 """DPM and the hand detector, trained on rendered scenes."""
 
+import json
+
 import gestures
 import numpy as np
 import proofs
@@ -54,6 +56,17 @@ def test_the_proposals_together_find_more_than_any_source(trained):
         boxes, sources, _ = program.propose(frame)
         hits.append(np.isin(range(len(SOURCES)), sources[iou(boxes, box[None])[:, 0] >= 0.5]))
     assert np.any(hits, 1).sum() > np.sum(hits, 0).max() and np.sum(hits, 0).min() > 16
+
+
+def test_parts_that_no_object_could_train_are_not_kept(tmp_path):
+    gestures.write(tmp_path / "learn", range(3))
+    path = tmp_path / "learn/instances.json"
+    labels = json.loads(path.read_bytes())
+    for box in labels["annotations"]:
+        box["bbox"][2:] = 9, 9
+    path.write_text(json.dumps(labels))
+    network = proofs.learnt({"arch": "dpm", "size": 64}, tmp_path, 3)[1]
+    assert network.sides.any() and not network.parts.any()
 
 
 def test_skin_proposes_both_ends_of_an_arm():
