@@ -14,6 +14,7 @@ from edgewright.verify.metrics import iou
 # Of a box's sides, what is left out at each edge: the middle is mostly hand.
 _EDGE = 0.25
 _RIGHT, _WRONG = 0.6, 0.5
+_NO_SKIN = np.array([1, 1, 0, 0], np.float32)
 EVEN = np.array([0.5, 0.5, 0, 0, 0], np.float32)
 """The combination for want of examples."""
 
@@ -55,5 +56,6 @@ def combination(program: Hands, lessons: Lessons, pictures: np.ndarray) -> np.nd
         return EVEN
     # No source may count against its own evidence.
     svm = Svm(len(EVEN) - 1, cost=1.0, lower=np.array([0, 0, 0, -np.inf]))
-    svm.fit(positives, negatives)
+    # Each box also counts with no skin seen, as with a glove, or a tone or a light that the pictures lack.
+    svm.fit(*(np.concatenate((rows, rows * _NO_SKIN)) for rows in (positives, negatives)))
     return np.append(svm.weights, svm.bias)

@@ -58,6 +58,13 @@ def test_the_proposals_together_find_more_than_any_source(trained):
     assert np.any(hits, 1).sum() > np.sum(hits, 0).max() and np.sum(hits, 0).min() > 16
 
 
+def test_a_gloved_hand_is_found_though_none_was_learnt(trained):
+    saved, network = trained["hands"]
+    detect = pipeline(network, saved.spec)
+    scenes = map(gestures.render, range(202, 234, 4))
+    assert sum((iou(detect(frame, 0.25).xyxy, box[None]) > 0.5).any() for frame, box in scenes) >= 6
+
+
 def test_parts_that_no_object_could_train_are_not_kept(tmp_path):
     gestures.write(tmp_path / "learn", range(3))
     path = tmp_path / "learn/instances.json"
