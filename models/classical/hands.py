@@ -7,13 +7,17 @@ from scipy.ndimage import gaussian_filter
 
 from edgewright.models.parts.svm import Svm
 from edgewright.models.training.lessons import Lessons
+from edgewright.runtime.detections import Detections
 from edgewright.runtime.hosts import skin
 from edgewright.runtime.hosts.hands import LAYOUT, Hands
+from edgewright.runtime.hosts.margins import as_scores
+from edgewright.runtime.nms import nms
 from edgewright.verify.metrics import iou
 
 # Of a box's sides, what is left out at each edge: the middle is mostly hand.
 _EDGE = 0.25
-_RIGHT, _WRONG = 0.6, 0.5
+_WELL, _FOUND = 0.6, 0.5
+_LEAST_SLOPE = 0.05
 _NO_SKIN = np.array([1, 1, 0, 0], np.float32)
 EVEN = np.array([0.5, 0.5, 0, 0, 0], np.float32)
 """The combination for want of examples."""
@@ -44,18 +48,34 @@ def _slices(box: np.ndarray) -> tuple[slice, slice]:
 
 def combination(program: Hands, lessons: Lessons, pictures: np.ndarray) -> np.ndarray:
     """Weights and bias of an SVM on the program's own proposals."""
-    right, wrong = [], []
+    if not len(pictures):
+        return EVEN
+    views = []
     for picture in pictures:
         frame, truth = lessons[picture]
         boxes, _, evidence = program.propose(frame)
         overlaps = iou(boxes, truth.xyxy, truth.crowd)
-        right.append(evidence[(overlaps[:, ~truth.crowd] >= _RIGHT).any(1)])
-        wrong.append(evidence[(overlaps < _WRONG).all(1)])
-    positives, negatives = np.concatenate(right), np.concatenate(wrong)
-    if not len(positives) or not len(negatives):
-        return EVEN
+        fits = overlaps[:, ~truth.crowd].max(1, initial=0)
+        counted = (fits >= _FOUND) | (overlaps < _FOUND).all(1)
+        # Each picture also counts with no skin seen, as with a glove, or a tone or a light that the pictures lack.
+        views += [(boxes[counted], rows[counted], fits[counted]) for rows in (evidence, evidence * _NO_SKIN)]
+    _, evidence, fits = map(np.concatenate, zip(*views))
     # No source may count against its own evidence.
-    svm = Svm(len(EVEN) - 1, cost=1.0, lower=np.array([0, 0, 0, -np.inf]))
-    # Each box also counts with no skin seen, as with a glove, or a tone or a light that the pictures lack.
-    svm.fit(*(np.concatenate((rows, rows * _NO_SKIN)) for rows in (positives, negatives)))
+    ranking = _fitted(evidence[fits >= _WELL], evidence[fits < _FOUND], [0, 0, 0, -np.inf])
+    if ranking is None:
+        return EVEN
+    # Near misses set that boundary, yet NMS removes them. The threshold is for the boxes that stay.
+    margins, stay = evidence @ ranking[:-1] + ranking[-1], np.zeros(len(fits), bool)
+    for (boxes, _, _), end in zip(views, np.cumsum([len(view[0]) for view in views])):
+        rows = np.arange(end - len(boxes), end)
+        stay[rows[nms(Detections(boxes, as_scores(margins[rows]), np.zeros_like(rows)), lessons.spec.iou)]] = True
+    line = _fitted(margins[stay & (fits >= _FOUND), None], margins[stay & (fits < _FOUND), None], [_LEAST_SLOPE])
+    return ranking if line is None else ranking * line[0] + [0, 0, 0, 0, line[1]]
+
+
+def _fitted(positives: np.ndarray, negatives: np.ndarray, lower: list[float]) -> np.ndarray | None:
+    if not len(positives) or not len(negatives):
+        return None
+    svm = Svm(len(lower), cost=1.0, lower=np.array(lower))
+    svm.fit(positives, negatives)
     return np.append(svm.weights, svm.bias)

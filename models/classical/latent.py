@@ -20,6 +20,8 @@ from edgewright.verify.metrics import Truth, iou
 ROUNDS, _ROOT_ROUNDS = 8, 3
 # With no budget given, a run makes a pass in each round, or sees about this many pictures if that is less.
 _PICTURES = 4000
+# Parts spoil a model unless they see as many pictures as its roots did in two passes, or as this.
+_ENOUGH = 600
 _COST, _LEAST_QUADRATIC = 0.003, 0.02
 # A positive overlaps its object by the first, or failing that as well as it can; and a negative by less than the last.
 _POSITIVE, _USABLE, _NEGATIVE = 0.7, 0.5, 0.35
@@ -81,24 +83,32 @@ class Training:
 
         Roots that are still to get parts are not offered: a few easy validation pictures might choose them.
         """
-        lessons, usual = self._lessons, min(ROUNDS, _PICTURES / len(self._pictures))
+        lessons, count = self._lessons, len(self._pictures)
         order = itertools.cycle(lessons.random.permutation(self._pictures).tolist())
-        mined = max(8, min(64, _MINED // len(self._pictures)))
-        seen, parts, done = 0, self._parts, 0.0
+        usual, mined = min(ROUNDS, _PICTURES / count), max(8, min(64, _MINED // count))
+        # As shares of the budget: what is spent, what the last validation took, and when the next is due.
+        seen, parts, done, pause, due = 0, self._parts, 0.0, 0.0, 0.0
         while done < 1:
             if parts and done >= _ROOT_ROUNDS / ROUNDS:
-                self._models, parts = [[self._with_parts(root) for root in model] for model in self._models], 0
+                if seen >= min(2 * count, _ENOUGH):
+                    self._models = [[self._with_parts(root) for root in model] for model in self._models]
+                else:
+                    lessons.log("the budget is too short to learn parts, so only roots are trained")
+                parts = 0
             first, mark = not seen, (int(done * ROUNDS) + 1) / ROUNDS
             while done < mark:
-                self._visit(next(order), seen // len(self._pictures) % _VIEWS, mined, not first)
+                self._visit(next(order), seen // count % _VIEWS, mined, not first)
                 seen += 1
-                lessons.epoch = seen / len(self._pictures)
-                done = lessons.done(usual)
+                lessons.epoch = seen / count
+                done = lessons.done(usual) + pause
             loss = sum(component.refit() for model in self._models for component in model)
-            if parts and done < 1:
-                lessons.log(f"epoch {lessons.epoch:.1f}: roots alone, loss {loss:.3f}")
-            else:
-                yield loss
+            if done < 1 and (parts or done < due):
+                lessons.log(f"epoch {lessons.epoch:.1f}: loss {loss:.3f}")
+                continue
+            before = lessons.done(usual)
+            yield loss
+            pause = lessons.done(usual) - before
+            due = done + 4 * pause
 
     def _with_parts(self, root: Component) -> Component:
         return Component(starts.with_parts(root.template, self._parts), root.objects, self._megabytes, root.learnt)
@@ -138,7 +148,7 @@ class Training:
 
 def _jittered(frame: np.ndarray, truth: Truth, random: np.random.Generator) -> tuple[np.ndarray, Truth]:
     """Stretched a little, so that the cells fall elsewhere on each object. Parts overfit a single view."""
-    size = (frame.shape[1::-1] * np.exp(random.uniform(-_JITTER, _JITTER, 2))).round().astype(int)
+    size = (np.exp(random.uniform(-_JITTER, _JITTER, 2)) * frame.shape[1::-1]).round().astype(int)
     return cv2.resize(frame, size.tolist()), truth.moved(size / frame.shape[1::-1])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -35,7 +36,7 @@ class Proposals(Mixtures):
 
     def fit(self, lessons: Lessons) -> Iterator[dict[str, float]]:
         order, count = lessons.random.permutation(len(lessons)), min(len(lessons) // _SHARE, _HELD[1])
-        held, own = (order[:count], order[count:]) if count >= _HELD[0] else (order, order)
+        held, own = np.split(order, [count if count >= _HELD[0] else 0])
         training = Training(lessons, own, [Goal(0, surround) for surround in SURROUNDS], *self.limits)
         skin = hands.skin_colours(lessons, own[:_SKIN_PICTURES])
         for loss in training.rounds():

@@ -21,9 +21,10 @@ from edgewright.verify.metrics import iou
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder, found = tmp_path_factory.mktemp("gestures"), {}
-    gestures.write(folder / "learn", range(10))
-    for arch in ("dpm", "hands"):
-        proofs.learnt({"arch": arch, "size": gestures.SIDE}, folder, 6)[0].save(folder / f"{arch}.safetensors")
+    # Twenty are the fewest that give the second classifier pictures of its own.
+    for arch, count in (("dpm", 10), ("hands", 20)):
+        gestures.write(folder / arch / "learn", range(count))
+        proofs.learnt({"arch": arch, "size": gestures.SIDE}, folder / arch, 6)[0].save(folder / f"{arch}.safetensors")
         found[arch] = checkpoint.load(folder / f"{arch}.safetensors")
     return found
 
@@ -58,11 +59,11 @@ def test_the_proposals_together_find_more_than_any_source(trained):
     assert np.any(hits, 1).sum() > np.sum(hits, 0).max() and np.sum(hits, 0).min() > 16
 
 
-def test_a_gloved_hand_is_found_though_none_was_learnt(trained):
+def test_a_gloved_hand_is_the_best_box_though_none_was_learnt(trained):
     saved, network = trained["hands"]
     detect = pipeline(network, saved.spec)
     scenes = map(gestures.render, range(202, 234, 4))
-    assert sum((iou(detect(frame, 0.25).xyxy, box[None]) > 0.5).any() for frame, box in scenes) >= 6
+    assert sum((iou(detect(frame, 0.01).xyxy[:1], box[None]) > 0.5).any() for frame, box in scenes) >= 6
 
 
 def test_parts_that_no_object_could_train_are_not_kept(tmp_path):
@@ -72,8 +73,14 @@ def test_parts_that_no_object_could_train_are_not_kept(tmp_path):
     for box in labels["annotations"]:
         box["bbox"][2:] = 9, 9
     path.write_text(json.dumps(labels))
-    network = proofs.learnt({"arch": "dpm", "size": 64}, tmp_path, 3)[1]
+    network = proofs.learnt({"arch": "dpm", "size": 64}, tmp_path, 6)[1]
     assert network.sides.any() and not network.parts.any()
+
+
+def test_a_short_budget_goes_to_the_roots(tmp_path):
+    gestures.write(tmp_path / "learn", range(3))
+    network = proofs.learnt({"arch": "dpm", "size": gestures.SIDE}, tmp_path, 2)[1]
+    assert network.roots.any() and not network.parts.any()
 
 
 def test_skin_proposes_both_ends_of_an_arm():
