@@ -55,6 +55,12 @@ class _Coarse(Backbone):
         return [maps[3], maps[-1]]
 
 
+def _at(backbone: Backbone, strides: tuple[int, ...]) -> Backbone:
+    """One that ends at stride 16 gets a layer for 32."""
+    backbone = backbone.at(*(stride for stride in strides if stride <= backbone.strides[-1]))
+    return backbone.widened((*backbone.channels, backbone.channels[-1])[: len(strides)])
+
+
 def build(
     backbone: Backbone,
     classes: int,
@@ -79,7 +85,7 @@ def build(
     layout = Options(strides, sizes, pooled, "max" if maps == "one" else "align", candidates, proposals, floor)
     if maps == "coarse" and backbone.channels != (40, 672, 960):
         raise InputError("only mobilenetv3_expanded gives two maps at stride 32")
-    backbone = _Coarse(backbone) if maps == "coarse" else backbone.at(*strides[:pooled])
+    backbone = _Coarse(backbone) if maps == "coarse" else _at(backbone, strides[:pooled])
     if maps == "one":
         neck, inputs = nn.Identity(), backbone.channels[0]
     else:

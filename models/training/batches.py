@@ -42,8 +42,8 @@ class Batches:
     def add_masks(self, arch: str) -> None:
         if not self._pictures.has_masks(self._indexes):
             raise InputError(
-                f"{arch} learns masks, and these labels have only boxes; give it polygons or masks in COCO's or "
-                "YOLO's format, or train faster_rcnn"
+                f"{arch} learns masks, and these labels have only boxes; give it polygons or masks, or train "
+                "faster_rcnn"
             )
         self._masked = True
 

@@ -149,7 +149,9 @@ def test_a_strangers_config_is_bounded(config):
 @pytest.mark.parametrize(("arch", "floor"), [("mask_rcnn-lite", 0.0), ("mask_rcnn-lite", 0.99), ("ohem-vgg16", 0.0)])
 def test_frames_of_any_shape_and_pictures_of_nothing(arch, floor):
     torch.manual_seed(0)
-    network = build(arch, 2, config={"backbone": "edgenet", "width": 16, "hidden": 16, "proposals": 9, "floor": floor})
+    network = build(
+        arch, 2, config={"backbone": "squeezenet", "width": 16, "hidden": 16, "proposals": 9, "floor": floor}
+    )
     rows = torch.zeros(0, dtype=torch.long)
     nothing = Targets(rows, torch.zeros(0, 4), rows, torch.zeros(0, 56, 56, dtype=torch.uint8))
     sum(network.losses(torch.randn(2, 3, 64, 96), nothing).values()).backward()

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from regions import arranged, image
+from rcnns import arranged, image
 from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
