@@ -1,9 +1,9 @@
 """Two-stage detectors: a bundle beside torchvision's eager model with the same weights, from frame to boxes and masks.
 
-python benchmarks/regions.py [--trained CHECKPOINT BUNDLE PICTURES] [--cpu-time]
+python benchmarks/regions.py [--trained CHECKPOINT BUNDLE LABELS] [--cpu-time]
 
-torchvision's published forms get seeded weights, so their figures say nothing of accuracy. Their FP32 bundles are made
-on the first run, and kept under build/benchmarks. Later runs only time them; do that with nothing else on the machine.
+torchvision's published forms get seeded weights, so their figures say nothing of accuracy. Bundles in FP32 are made
+on the first run, unless build/benchmarks has them. Later runs only time them; do that with nothing else on the machine.
 """
 
 from __future__ import annotations
@@ -29,8 +29,11 @@ from rcnns import arranged, image
 
 from edgewright.export import convert
 from edgewright.models import checkpoint
-from edgewright.runtime import Detector
+from edgewright.runtime import Detections, Detector
 from edgewright.runtime.device import cores, this_device
+from edgewright.verify.dataset import Dataset
+from edgewright.verify.metrics import Evaluation
+from edgewright.verify.sources import open_dataset
 
 FOLDER, SCORE = WORK / "regions", 0.25
 # For each: how many frames are timed, and the background's extra logit, which leaves a usual number of boxes.
@@ -92,43 +95,48 @@ def seeded(name: str, background: float, frame: np.ndarray) -> tuple[nn.Module, 
 def race(name: str, model: nn.Module, bundle: Path, frames: list[np.ndarray], clock: Callable[[], float]) -> None:
     detector = Detector(bundle, score=SCORE)
 
-    def theirs(frame: np.ndarray) -> tuple[torch.Tensor, Any]:
+    def theirs(frame: np.ndarray) -> int:
         (found,) = model([image(frame)])
-        return found["boxes"], found["masks"] > 0.5 if "masks" in found else None
+        return len(found["masks"] > 0.5 if "masks" in found else found["boxes"])
 
-    def ours(frame: np.ndarray) -> tuple[torch.Tensor, Any]:
+    def ours(frame: np.ndarray) -> int:
         found = detector(frame)
-        return torch.from_numpy(found.xyxy), found.masks
+        return len(found if found.size is None else found.masks)
 
-    seconds, overlaps = [], []
+    rounds = []
     for frame in (frames[0], *frames):
-        start, (wanted, _), middle, (found, _) = clock(), theirs(frame), clock(), ours(frame)
-        seconds.append((middle - start, clock() - middle))
-        overlaps.append(nn.functional.pad(ops.box_iou(wanted, found), (0, 1)).amax(1))
-    slow, fast = (1000 * np.median(seconds[1:], 0)).tolist()
-    overlap, precision = torch.cat(overlaps[1:]), detector.result.precision
-    row(name, precision, slow, fast, slow / fast, len(overlap) / len(frames), f"{(overlap > 0.8).float().mean():.0%}")
+        start, wanted, middle, found = clock(), theirs(frame), clock(), ours(frame)
+        rounds.append((1000 * (middle - start), 1000 * (clock() - middle), wanted, found))
+    slow, fast = np.median(rounds[1:], 0)[:2].tolist()
+    row(name, detector.result.precision, slow, fast, slow / fast, *np.mean(rounds[1:], 0)[2:].tolist())
+
+
+@torch.inference_mode()
+def box_map(model: Any, dataset: Dataset) -> float:
+    """With torchvision's own resizing and padding, to set beside the verdict's reference."""
+    model.roi_heads.score_thresh, found, truths = 0.01, [], []
+    for _, frame, truth in dataset:
+        (result,) = model([image(frame)])
+        found.append(Detections(result["boxes"].numpy(), result["scores"].numpy(), result["labels"].numpy() - 1))
+        truths.append(truth)
+    return float(Evaluation(found, truths).precision().mean())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--trained", nargs=3, type=Path, metavar=("CHECKPOINT", "BUNDLE", "PICTURES"))
+    parser.add_argument("--trained", nargs=3, type=Path, metavar=("CHECKPOINT", "BUNDLE", "LABELS"))
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; pin it to one core")
     options = parser.parse_args()
     clock = time.process_time if options.cpu_time else time.perf_counter
     FOLDER.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(cores())
     print(this_device())
-    row("", "precision", "torchvision, ms", "edgewright, ms", "times as fast", "boxes a frame", "of those, we find")
+    row("", "precision", "torchvision, ms", "edgewright, ms", "times as fast", "its boxes a frame", "ours")
     if options.trained:
-        path, bundle, pictures = options.trained
-        race(
-            path.parent.name,
-            rebuilt(path),
-            bundle,
-            [cv2.imread(str(x)) for x in sorted(pictures.iterdir())[:50]],
-            clock,
-        )
+        path, bundle, data = options.trained
+        model, dataset = rebuilt(path), open_dataset(data)
+        race(path.parent.name, model, bundle, list(dataset.frames(50)), clock)
+        print(f"box mAP in torchvision: {box_map(model, dataset):.2f}", file=sys.stderr)
     # At 3:2, neither side computes more padding than the other.
     frames = [cv2.resize(cv2.imread(str(path)), (720, 480)) for path in sorted((VAL / "images").iterdir())[:12]]
     for name, (count, background) in SEEDED.items():

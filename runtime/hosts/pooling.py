@@ -21,23 +21,24 @@ _SAMPLES = 2
 
 
 def align(maps: Sequence[np.ndarray], levels: np.ndarray, cells: np.ndarray, out: np.ndarray) -> None:
-    """RoIAlign with two samples a bin each way, and no half-pixel shift.
+    """RoIAlign to a square, with two samples a bin each way, and no half-pixel shift.
 
     Each box is given in the `cells` of the map that `levels` picks for it. Bilinear sampling is separable, so a box
     takes two products with small matrices. They are stacks of products too small to wake BLAS's threads, which would
     fight the engine's.
     """
-    sizes = np.array([x.shape[:2] for x in maps])[levels]
+    sizes = np.array([x.shape[1::-1] for x in maps])[levels]
     lengths = np.maximum(cells[:, 2:] - cells[:, :2], 1)
-    down = _blends(cells[:, 1], lengths[:, 1], out.shape[1], sizes[:, 0])
-    across = _blends(cells[:, 0], lengths[:, 0], out.shape[2], sizes[:, 1])
+    # Both axes at once, since for a few boxes the time goes to NumPy's calls.
+    blends = _blends(cells[:, :2].ravel(), lengths.ravel(), out.shape[1], sizes.ravel())
+    across, down = ([part[axis::2] for part in blends] for axis in range(2))
     for level, by_column, rows, top, bottom, columns, left, right in zip(levels, out.swapaxes(1, 2), *down, *across):
         lines = np.matmul(columns[:, : right - left], maps[level][top:bottom, left:right])
         np.matmul(rows[:, : bottom - top], lines.swapaxes(0, 1), out=by_column)
 
 
 def _blends(start: np.ndarray, length: np.ndarray, bins: int, size: np.ndarray) -> tuple[np.ndarray, list, list]:
-    """Along one axis: [box, bin, cell] weights of the cells from each box's first; that cell; and the end."""
+    """For each span: [bin, cell] weights of the cells from its first; that cell; and the end."""
     steps = (np.arange(bins * _SAMPLES, dtype=np.float32) + 0.5) / (bins * _SAMPLES)
     at, size = start[:, None] + length[:, None] * steps, size[:, None]
     inside = ((at >= -1) & (at <= size)) / _SAMPLES

@@ -69,6 +69,8 @@ class Regions(Program):
         super().__init__(spec, stages, tables)
         self._layout = Options(**self.options)
         self._canvas = Canvas(spec, stages["maps"].input)
+        sides = (np.reshape(level, (-1, 2)).astype(np.float32) for level in self._layout.anchors)
+        self._halves = [np.hstack((-x, x)) / 2 for x in sides]
         self._cascade = [stages[name] for name in sorted(stages) if name.startswith("boxes")]
 
     def find(self, frame: np.ndarray, score: float) -> Detections:
@@ -114,19 +116,17 @@ class Regions(Program):
 
     def _proposals(self) -> np.ndarray:
         layout, parts = self._layout, []
-        for level, (stride, sides) in enumerate(zip(layout.strides, layout.anchors)):
+        for level, (stride, halves) in enumerate(zip(layout.strides, self._halves)):
             logits, deltas = (self._map(f"{name}{level}", stride) for name in ("object", "delta"))
-            rows, columns, anchors = np.unravel_index(_best(logits.ravel(), layout), logits.shape)
+            best = rows, columns, anchors = np.unravel_index(_best(logits.ravel(), layout), logits.shape)
             # As in torchvision, cells are spread over the padded picture, so a stride of 64 may come out as 61.
-            centres = np.column_stack((columns, rows)) * (self._padded // logits.shape[:2])[::-1]
-            half = np.reshape(sides, (-1, 2))[anchors] / 2
-            xyxy = np.hstack((centres - half, centres + half)).astype(np.float32)
-            moves = deltas[rows[:, None], columns[:, None], 4 * anchors[:, None] + np.arange(4)]
-            xyxy = self._clipped(pooling.moved(xyxy, moves, (1,) * 4))
-            found = Detections(xyxy, _sigmoid(logits[rows, columns, anchors]), np.zeros_like(rows))
-            found = found[_solid(xyxy, 1e-3) & (found.scores >= layout.floor)]
-            parts.append(found[nms(found, PROPOSAL_IOU)])
-        return Detections.join(parts).xyxy[: layout.proposals]
+            down, across = self._padded // logits.shape[:2]
+            xyxy = np.array((columns * across, rows * down) * 2, np.float32).T + halves[anchors]
+            parts.append((xyxy, deltas.reshape(*logits.shape, 4)[best], logits[best], np.full(len(rows), level)))
+        xyxy, deltas, logits, levels = map(np.concatenate, zip(*parts))
+        found = Detections(self._clipped(pooling.moved(xyxy, deltas, (1,) * 4)), _sigmoid(logits), levels)
+        found = found[_solid(found.xyxy, 1e-3) & (found.scores >= layout.floor)]
+        return found.xyxy[nms(found, PROPOSAL_IOU)[: layout.proposals]]
 
     def _refined(self, xyxy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The regions that the last box stage saw, the mean of all stages' logits, and the last one's deltas."""

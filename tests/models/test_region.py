@@ -38,7 +38,7 @@ def theirs(op, features, xyxy, *options):
     return pooled.permute(0, 2, 3, 1).numpy()
 
 
-@pytest.mark.parametrize(("seed", "bins"), [(0, (7, 7)), (1, (14, 14)), (2, (1, 1)), (3, (3, 6))])
+@pytest.mark.parametrize(("seed", "bins"), [(0, (7, 7)), (1, (14, 14)), (2, (1, 1)), (3, (6, 6))])
 def test_pooling_equals_torchvisions(seed, bins):
     features, xyxy = scattered(seed)
     out = np.full((len(xyxy), *bins, features.shape[2]), np.nan, np.float32)
