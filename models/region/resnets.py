@@ -68,7 +68,7 @@ class _Standardised(nn.Module):
         return [functional.conv2d(x, w, None, self.conv.stride, d, d, self.conv.groups) for w, d in self._kernels()]
 
     def merged(self) -> nn.Module:
-        pair = _Each(copy.deepcopy(self.conv) for _ in range(2))
+        pair: Any = _Each(copy.deepcopy(self.conv) for _ in range(2))
         for conv, (weight, dilation) in zip(pair, self._kernels()):
             conv.weight, conv.dilation, conv.padding = nn.Parameter(weight), (dilation,) * 2, (dilation,) * 2
         return pair
@@ -111,7 +111,8 @@ class Twice(Backbone):
 
     def again(self, finest: Tensor, pyramid: list[Tensor]) -> list[Tensor]:
         maps = [finest]
-        for (first, *rest), feedback, level in zip(self.second, self.feedback, pyramid):  # type: ignore[misc]
+        for stage, feedback, level in zip(self.second, self.feedback, pyramid):
+            first, *rest = stage.children()
             x = (first(maps[-1]) + feedback(level)).relu()
             for block in rest:
                 x = block(x)
