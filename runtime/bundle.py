@@ -32,7 +32,7 @@ ENGINE_CACHE = "engines"
 PICTURES = "reference/pictures/"
 STANDALONE = "standalone"
 """The stage of a graph that takes a picture of any size and gives its final boxes."""
-_MAX_SIDE, _MAX_ARRAY_BYTES = 2**15, 2**31
+_MAX_SIDE, _MAX_ARRAY_BYTES, _MAX_STAGES = 2**15, 2**31, 32
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,8 @@ class Bundle:
         """Changes with anything that could change the variant's boxes, so that no verdict outlives its subject."""
         spec = self.manifest.spec
         facts = (spec.head, spec.iou, len(spec.names), variant.input, [self.manifest.files[f] for f in variant.files])
-        host = (json.dumps(asdict(spec.host), sort_keys=True),) if spec.host else ()
+        stages = [graph.stage for graph in variant.graphs]
+        host = (json.dumps(asdict(spec.host), sort_keys=True), *stages) if spec.host else ()
         return hashlib.sha256(repr((*facts, *spec.head.spreads, *host)).encode()).hexdigest()[:16]
 
     def pipeline(self, variant: Variant, engine: str, settings: Settings, cached: bool = True) -> Pipeline:
@@ -206,6 +207,8 @@ def _check(manifest: Manifest) -> None:
     for variant in (manifest.reference, *manifest.variants):
         if not set(variant.files) <= set(manifest.files) or any(f.startswith(PICTURES) for f in variant.files):
             raise ValueError("a graph has no hash")
+        if spec.host and not len({graph.stage for graph in variant.graphs}) == len(variant.graphs) <= _MAX_STAGES:
+            raise ValueError(f"two stages have one name, or there are more than {_MAX_STAGES}")
         given = variant.input
         if not (spec.host or any(one.width >= given.width and one.height >= given.height for one in variant.graphs)):
             raise ValueError("no graph takes the whole input")

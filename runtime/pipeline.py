@@ -22,7 +22,9 @@ from edgewright.runtime.spec import Spec
 STAGES = ("fit", "engine", "decode", "nms")
 
 # One for the process. Bindings set up their types on first use, and OpenVINO's deadlock if two threads do so at once.
-_SETUP = threading.RLock()
+SETUP = threading.RLock()
+MISFITS = (LookupError, ValueError, TypeError, ArithmeticError, MemoryError)
+"""What a bundle whose parts do not fit each other gives rise to."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -63,7 +65,7 @@ class Pipeline:
     def engine(self, index: int) -> Engine:
         # Looked at first without the lock, which another bundle's build may hold for minutes.
         if index not in self._engines:
-            with _SETUP:
+            with SETUP:
                 if index not in self._engines:
                     self._engines[index] = self._load(index)
         return self._engines[index]
@@ -87,7 +89,7 @@ class Pipeline:
             guarded(slot.run)
             ran = perf_counter()
             found = slot.decode(score)
-        except (LookupError, ValueError, TypeError, ArithmeticError) as error:
+        except MISFITS as error:
             raise EngineError(f"the graph is not what its spec describes ({gist(error)})") from error
         self._idle[index].append(slot)
         decoded = perf_counter()
@@ -106,7 +108,7 @@ class Pipeline:
         try:
             return self._idle[index].pop()
         except IndexError:
-            with _SETUP:
+            with SETUP:
                 slot = self.slot(index)
                 guarded(slot.run)
                 self.sizes[index] = height, width

@@ -11,7 +11,7 @@ import numpy as np
 from edgewright.runtime.decoded import as_detections
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.pipeline import _SETUP, Pipeline, Select, guarded
+from edgewright.runtime.pipeline import SETUP, Pipeline, Select, guarded
 
 NMS_INSIDE = "a standalone graph has its NMS inside; convert again, with --iou or for another target"
 
@@ -23,7 +23,7 @@ class Standalone(Pipeline):
         if iou is not None:
             raise InputError(NMS_INSIDE)
         engine, start = self.engine(0), perf_counter()
-        with nullcontext() if self.sizes else _SETUP:
+        with nullcontext() if self.sizes else SETUP:
             found = as_detections(guarded(lambda: engine.once(np.ascontiguousarray(frame[None]))), score)
             self.sizes[0] = frame.shape[0], frame.shape[1]
         found = replace(select(found, 1.0) if select else found, names=self.spec.names)

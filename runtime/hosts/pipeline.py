@@ -16,7 +16,7 @@ from edgewright.runtime.engines import Engine
 from edgewright.runtime.errors import EngineError, gist
 from edgewright.runtime.fit import Window
 from edgewright.runtime.hosts.base import Program, Stage
-from edgewright.runtime.pipeline import _SETUP, Pipeline, Select, guarded
+from edgewright.runtime.pipeline import MISFITS, SETUP, Pipeline, Select, guarded
 from edgewright.runtime.spec import Spec
 
 
@@ -57,7 +57,7 @@ class Hosted(Pipeline):
                 own = (found.labels[:, None] == self._labels).argmax(1)
                 found = program.finish(replace(found, labels=own))
                 found = replace(found, labels=self._labels[found.labels])
-        except (LookupError, ValueError, TypeError, ArithmeticError, cv2.error) as error:
+        except (*MISFITS, cv2.error) as error:
             raise EngineError(
                 f"the {self._kind} program's graphs, tables or options do not fit ({gist(error)})"
             ) from error
@@ -73,7 +73,7 @@ class Hosted(Pipeline):
         try:
             return self._programs.pop()
         except IndexError:
-            with _SETUP:
+            with SETUP:
                 stages = {name: self._stage(index, name) for index, name in enumerate(self._stages)}
                 self.sizes[0] = height, width
                 # A program sees all of the model's classes, and by number only.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgewright.verify.report import charts
-from edgewright.verify.report.pages import _page
+from edgewright.verify.report.pages import filled_page
 from edgewright.verify.report.summary import without_folders
 from edgewright.verify.report.writing import bounded, number, save
 
@@ -71,4 +71,4 @@ class Standings:
         line = charts.Series("No other beats these on both", "a", [d.x for d in edge], [d.y for d in edge])
         chart = charts.chart("Accuracy against speed", "FPS", "mAP", [line], dots) if dots else None
         values = {"standings": self, "chart": chart, "columns": COLUMNS, "plain": without_folders}
-        self.page = str(save(path, _page("standings.html", name=path.resolve().parent.name, **values)))
+        self.page = str(save(path, filled_page("standings.html", name=path.resolve().parent.name, **values)))

@@ -82,7 +82,7 @@ def _verdict_page(report: Report, **values: Any) -> str:
     answer = summary(report)
     losses = [measured for measured in map(loss, answer["candidates"]) if measured]
     speed_chart, loss_axis = figures.candidates(answer["candidates"]), figures.loss_axis(losses) if losses else None
-    return _page("bundle.html", speed_chart=speed_chart, loss_axis=loss_axis, **values, **answer)
+    return filled_page("bundle.html", speed_chart=speed_chart, loss_axis=loss_axis, **values, **answer)
 
 
 def write_scores(
@@ -96,7 +96,7 @@ def write_scores(
         exhibits = gallery.worst(dataset, pairs, dataset.names, [item.unit for item in dataset.items])
     values = {"curves": figures.curves(scores), "matrix": figures.readable(scores.confusion), "exhibits": exhibits}
     notes = [without_folders(note) for note in scores.notes]
-    return save(path, _page("scores.html", name=name, scores=scores, notes=notes, **values))
+    return save(path, filled_page("scores.html", name=name, scores=scores, notes=notes, **values))
 
 
 def _turned_down(bundle: Bundle, report: Report) -> list[Result]:
@@ -118,10 +118,10 @@ def _evidence(result: Result, evidence: Evidence, names: Sequence[str], chosen: 
     if pictures:
         values["exhibits"] = gallery.worst(dataset, list(map(gallery.between, expected, found)), names, units)
     key = _digest(result.name, result.device, chosen)
-    return _page("evidence.html", result=result, chosen=chosen, key=key, count=len(found), **values)
+    return filled_page("evidence.html", result=result, chosen=chosen, key=key, count=len(found), **values)
 
 
-def _page(template: str, **values: Any) -> str:
+def filled_page(template: str, **values: Any) -> str:
     date = f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC"
     return render(template, date=date, version=version("edgewright"), working_score=WORKING_SCORE, **values)
 
