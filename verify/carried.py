@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, Container
 
 import cv2
 import numpy as np
@@ -15,7 +15,8 @@ from edgewright.verify.masked import Traced
 from edgewright.verify.metrics import Truth
 from edgewright.verify.outlines import Masks, Runs
 from edgewright.verify.progress import Progress
-from edgewright.verify.reference import Reference, pack, unpack
+from edgewright.verify.reference import Reference
+from edgewright.verify.stored import opened, pack, unpack
 
 INDEX = "reference/carried.npz"
 MAX_PICTURES = 1000
@@ -38,27 +39,32 @@ def store(
         if truth is not None:
             truths.append((truth.moved(np.divide(size, (width, height)).tolist()), size))
     arrays = pack(Reference(bundle).detect(Dataset(bundle.folder, items), progress))
-    rows = [_as_rows(truth, size, masks="runs" in arrays) for truth, size in truths]
+    rows = [_as_rows(truth, size, arrays) for truth, size in truths]
     labels = {f"truth_{key}": value for key, value in pack(rows).items()} if rows else {}
     return {**arrays, **labels, "units": np.array([item.unit for item in items])}
 
 
 def load(bundle: Bundle) -> tuple[Dataset, list[Detections]]:
     """The pictures, and the reference's detections. They go by order, since JPEG decoders differ in the last bit."""
-    arrays = bundle.arrays(INDEX)
-    labels = {key[len("truth_") :]: value for key, value in arrays.items() if key.startswith("truth_")}
-    truths = list(map(_as_truth, unpack(labels))) if labels else []
+    names = bundle.manifest.spec.names
+    with opened(bundle, INDEX) as arrays:
+        units = list(map(int, arrays["units"]))
+        expected = unpack(arrays, len(units), len(names))
+        labels = {key[len("truth_") :]: value for key, value in arrays.items() if key.startswith("truth_")}
+        truths = list(map(_as_truth, unpack(labels, len(units), len(names)))) if labels else []
     items = []
-    for index, unit in enumerate(arrays["units"].tolist()):
+    for index, (unit, found) in enumerate(zip(units, expected)):
         bundle.read(_path(index))
-        items.append(Item(bundle.folder / _path(index), unit, truth=truths[index] if truths else None))
-    return Dataset(bundle.folder, items, bundle.manifest.spec.names if truths else ()), unpack(arrays)
+        items.append(Item(bundle.folder / _path(index), unit, truth=truths[index] if truths else None, size=found.size))
+    return Dataset(bundle.folder, items, names if truths else ()), expected
 
 
-def _as_rows(truth: Truth, size: tuple[int, int], masks: bool) -> Detections:
-    """Labels in the form that detections are stored in. An object without a mask has no text."""
-    rows = Detections(truth.xyxy, truth.crowd, truth.labels)
-    if not masks or truth.masks is None:
+def _as_rows(truth: Truth, size: tuple[int, int], found: Container[str]) -> Detections:
+    """Labels as detections are stored, with what `found` has arrays of. An object without a mask has no text."""
+    rows = Detections(
+        truth.xyxy, truth.crowd, truth.labels, landmarks=truth.landmarks if "landmarks" in found else None
+    )
+    if "runs" not in found or truth.masks is None:
         return rows
     runs = [compress(truth.masks.edges(row, size), size) if has else "" for row, has in enumerate(truth.masks.shaped)]
     return Traced.of(rows, runs, size)
@@ -68,7 +74,7 @@ def _as_truth(rows: Detections) -> Truth:
     masks = None
     if isinstance(rows, Traced) and rows.size:
         masks = Masks.of([Runs(text, rows.size) if text else None for text in rows.runs])
-    return Truth(rows.xyxy, rows.labels, rows.scores, masks=masks)
+    return Truth(rows.xyxy, rows.labels, rows.scores.astype(bool), landmarks=rows.landmarks, masks=masks)
 
 
 def _path(index: int) -> str:

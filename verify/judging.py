@@ -24,6 +24,7 @@ from edgewright.verify.metrics import Truth
 from edgewright.verify.outcome import Evidence
 from edgewright.verify.progress import Progress
 from edgewright.verify.reference import CALIBRATION, Reference, run
+from edgewright.verify.stored import opened
 
 # A rival must beat the default thread count by more than timing noise.
 _CLEARLY_FASTER = 0.93
@@ -186,4 +187,7 @@ def calibration_saw(bundle: Bundle, dataset: Dataset, progress: Progress) -> np.
     """Which of the pictures may not count towards this bundle's verdict."""
     if CALIBRATION not in bundle.manifest.files:
         return np.zeros(len(dataset), bool)
-    return dataset.whole_units(likeness.among(dataset.thumbnails(progress), bundle.arrays(CALIBRATION)["thumbnails"]))
+    thumbnails = dataset.thumbnails(progress)
+    with opened(bundle, CALIBRATION) as arrays:
+        seen = likeness.among(thumbnails, arrays["thumbnails"])
+    return dataset.whole_units(seen)

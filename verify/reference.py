@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from typing import Mapping, Sequence
 
 import numpy as np
 
@@ -16,9 +15,10 @@ from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import MissingExtraError
 from edgewright.runtime.pipeline import Pipeline, overlapped
 from edgewright.verify.dataset import Dataset, Picture
-from edgewright.verify.masked import Traced, traced
+from edgewright.verify.masked import traced
 from edgewright.verify.metrics import MAX_BOXES, SCORE_FLOOR, Truth
 from edgewright.verify.progress import Progress
+from edgewright.verify.stored import opened, pack, unpack
 
 STORED = "reference/detections.npz"
 CALIBRATION = "reference/calibration.npz"
@@ -45,7 +45,11 @@ def run(
 class Reference:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
-        self._known = _by_key(bundle.arrays(STORED)) if STORED in bundle.manifest.files else {}
+        self._known: dict[str, Detections] = {}
+        if STORED in bundle.manifest.files:
+            with opened(bundle, STORED) as arrays:
+                keys = list(map(str, arrays["keys"]))
+                self._known = dict(zip(keys, unpack(arrays, len(keys), len(bundle.manifest.spec.names))))
 
     @functools.cached_property
     def _pipeline(self) -> Pipeline:
@@ -66,7 +70,7 @@ class Reference:
         digest = hashlib.sha256(str(picture.frame.shape).encode())
         digest.update(np.ascontiguousarray(picture.frame).data)
         key = digest.hexdigest()[:32]
-        if key not in self._known:
+        if key not in self._known or self._known[key].size not in (None, picture.frame.shape[1::-1]):
             self._known[key] = scored(self._pipeline, picture.frame)
         return self._known[key]
 
@@ -74,26 +78,3 @@ class Reference:
         """Everything known so far, as arrays to store."""
         keys = sorted(self._known)
         return {"keys": np.array(keys), **pack([self._known[key] for key in keys])}
-
-
-def pack(found: Sequence[Detections]) -> dict[str, np.ndarray]:
-    arrays = {name: np.concatenate([getattr(f, name) for f in found]) for name in ("xyxy", "scores", "labels")}
-    if landmarks := [f.landmarks for f in found if f.landmarks is not None]:
-        arrays["landmarks"] = np.concatenate(landmarks)
-    if any(f.size for f in found):
-        text = " ".join(runs for f in map(traced, found) if isinstance(f, Traced) for runs in f.runs)
-        arrays.update(runs=np.frombuffer(text.encode(), np.uint8), sizes=np.array([f.size or (0, 0) for f in found]))
-    return {"counts": np.array([len(f) for f in found]), **arrays}
-
-
-def unpack(arrays: Mapping[str, np.ndarray]) -> list[Detections]:
-    whole = Detections(arrays["xyxy"], arrays["scores"], arrays["labels"], landmarks=arrays.get("landmarks"))
-    rows = [slice(end - count, end) for count, end in zip(arrays["counts"], arrays["counts"].cumsum())]
-    if "runs" not in arrays:
-        return [whole[part] for part in rows]
-    runs = arrays["runs"].tobytes().decode().split(" ")
-    return [Traced.of(whole[part], runs[part], tuple(size)) for part, size in zip(rows, arrays["sizes"].tolist())]
-
-
-def _by_key(arrays: Mapping[str, np.ndarray]) -> dict[str, Detections]:
-    return dict(zip(map(str, arrays["keys"]), unpack(arrays)))

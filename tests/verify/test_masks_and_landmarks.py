@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from edgewright.cli import command, output
-from edgewright.runtime import Detections, InputError
+from edgewright.runtime import BundleError, Detections, InputError
 from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.record import Result, plain
 from edgewright.verify import Report, carried, evaluate, parity
@@ -24,10 +24,11 @@ from edgewright.verify.masked import traced
 from edgewright.verify.metrics import Truth
 from edgewright.verify.outlines import Masks
 from edgewright.verify.progress import silent
-from edgewright.verify.reference import Reference, pack, unpack
+from edgewright.verify.reference import Reference
 from edgewright.verify.report import write_junit, write_markdown, write_report
 from edgewright.verify.scores import measure
 from edgewright.verify.sources import open_dataset
+from edgewright.verify.stored import pack, unpack
 
 SIZE, NAMES = (160, 120), ("a", "b")
 TOY = Path(__file__).parents[1] / "runtime/format1"
@@ -228,11 +229,12 @@ def test_stored_detections_lose_nothing(scenes):
     found = [scenes[1][0][:0], *scenes[1][:3]]
     arrays = pack(found)
     assert arrays["runs"].nbytes < 6 * 250 and not any(array.dtype == object for array in arrays.values())
-    for before, after in zip(found, unpack(arrays)):
+    for before, after in zip(found, unpack(arrays, 4, 2)):
         assert np.array_equal(before.masks, after.masks) and np.array_equal(before.landmarks, after.landmarks)
 
 
-def test_carried_pictures_keep_their_labelled_masks(scenes, tmp_path, monkeypatch):
+@pytest.fixture
+def packed(scenes, tmp_path, monkeypatch):
     truths, found = scenes
     bundle = Bundle(shutil.copytree(TOY, tmp_path / "toy"))
     cv2.imwrite(str(tmp_path / "a.png"), np.zeros((120, 160, 3), np.uint8))
@@ -241,10 +243,27 @@ def test_carried_pictures_keep_their_labelled_masks(scenes, tmp_path, monkeypatc
     arrays = carried.store(bundle, dataset, lambda path, _: path, silent)
     monkeypatch.setattr(bundle, "arrays", lambda _: arrays)
     monkeypatch.setattr(bundle, "read", lambda _: b"")
-    loaded, expected = carried.load(bundle)
+    return bundle, arrays
+
+
+def test_carried_pictures_keep_their_labelled_masks_and_landmarks(scenes, packed):
+    (truths, found), (loaded, expected) = scenes, carried.load(packed[0])
+    assert np.allclose(loaded.items[0].truth.landmarks, truths[0].landmarks * (85 / 160, 64 / 120))
     shrunk = truths[0].moved((85 / 160, 64 / 120)).masks.pixels((85, 64))
     assert shrunk.any() and np.array_equal(loaded.items[0].truth.masks.pixels((85, 64)), shrunk)
     assert np.array_equal(expected[0].masks, found[0].masks)
+
+
+def test_damaged_arrays_are_named(packed):
+    bundle, arrays = packed
+    for name, whole in list(arrays.items()):
+        wrong = [whole[:-1], whole.astype(str), np.stack([whole] * 3, -1)]
+        for value in [*wrong, whole + 99] if name.endswith(("labels", "counts", "runs", "sizes")) else wrong:
+            arrays[name] = value
+            if name != "units" or value.dtype == whole.dtype:
+                with pytest.raises(BundleError, match=r"carried\.npz: damaged"):
+                    carried.load(bundle)
+        arrays[name] = whole
 
 
 def test_every_output_shows_masks_and_landmarks_only_where_there_are_some(scenes, tmp_path, capsys):
