@@ -36,8 +36,9 @@ def similarity(points: Any, template: Any) -> np.ndarray:
 
 
 def align(frame: Frame, faces: Detections | Any, size: int | Sequence[int] = _SIDE, template: Any = None) -> np.ndarray:
-    """Each face, upright: uint8 [faces, height, width, 3], in the frame's colour order and black beyond its edges.
+    """Each face, upright: uint8 [faces, height, width, 3], and black beyond the frame's edges.
 
+    frame: an array keeps its order of colours. A file or a PIL image gives BGR.
     faces: the frame's `Detections`, or landmarks as [faces, points, 2].
     size: a side, or a width and a height.
     template: where the landmarks belong, in pixels of the result. By default `ARCFACE`, fitted to the height.

@@ -55,10 +55,12 @@ def accuracy_check(
         faults += agreement.lost_classes(seen, kept, names)
     changes, unjudged = [_Change(told, before, after, loss, limit)], []
     if any(boxes.size for boxes in old):
+        drop = None
+        if truths and parity.mostly_masked(truths):
+            drop = draws.map_drop(*(Evaluation(side, truths, masks=True) for side in (old, new)))
         if not any(boxes.size for boxes in new):
             faults.append("the baseline has masks, and this bundle has none")
-        elif truths and parity.mostly_masked(truths):
-            drop = draws.map_drop(*(Evaluation(side, truths, masks=True) for side in (old, new)))
+        elif drop and max(drop[:2]) >= parity.MIN_MAP:
             changes.append(_Change("mask mAP is", *drop, max_drop))
         elif same_model:
             growth = _growth(draws, [agreement.astray(reference, side, masks=True) for side in (old, new)])

@@ -25,14 +25,14 @@ def unit_of(points: int) -> str:
 
 
 def as_reference(truths: Sequence[Truth], points: int) -> list[Detections] | None:
-    """The objects that have labelled landmarks, if those are as many as the detector's."""
+    """The objects that have labelled landmarks, if there are some and those are as many as the detector's."""
     objects = []
     for truth in truths:
         if truth.landmarks is None or truth.landmarks.shape[1] != points:
             return None
         whole = Detections(truth.xyxy, np.ones(len(truth.labels)), truth.labels, landmarks=truth.landmarks)
         objects.append(whole[~truth.crowd & np.isfinite(truth.landmarks).any((1, 2))])
-    return objects
+    return objects if any(map(len, objects)) else None
 
 
 def errors(reference: Sequence[Detections], found: Sequence[Detections], score: float) -> tuple[np.ndarray, np.ndarray]:

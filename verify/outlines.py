@@ -13,6 +13,8 @@ from edgewright.runtime.masks import Piece, compress, expand, stacked, toggled
 # pycocotools traces a polygon on a grid that is this much finer.
 _FINE = 5
 _MAX_PIXELS, _MAX_CROSSINGS = 2**32, 2**23
+# For that limit, the width of a picture whose labels are fractions.
+_WIDE = 4096
 
 
 class Runs(NamedTuple):
@@ -105,11 +107,12 @@ def edges_of(texts: Sequence[str]) -> list[np.ndarray]:
     return [runs.cumsum()[: len(runs) // 2 * 2] for runs in expand(texts)]
 
 
-def read_outlines(values: Sequence[Any]) -> list[Outline]:
+def read_outlines(values: Sequence[Any], fractions: bool = False) -> list[Outline]:
     """From `segmentation`s as COCO writes them: polygons of x, y, x, y..., or `size` and `counts`."""
     counts = (value["counts"] for value in values if isinstance(value, dict))
     expanded = iter(expand([text for text in counts if isinstance(text, str)]))
-    return [_read_runs(value, expanded) if isinstance(value, dict) else _read_polygons(value) for value in values]
+    unit = _WIDE if fractions else 1
+    return [_read_runs(x, expanded) if isinstance(x, dict) else _read_polygons(x, unit) for x in values]
 
 
 def _read_runs(value: Any, expanded: Iterator[np.ndarray]) -> Runs:
@@ -123,13 +126,16 @@ def _read_runs(value: Any, expanded: Iterator[np.ndarray]) -> Runs:
     return Runs(text, (width, height))
 
 
-def _read_polygons(value: Any) -> list[np.ndarray]:
+def _read_polygons(value: Any, unit: int) -> list[np.ndarray]:
     # Some tools leave out the list around a lone polygon.
     polygons = [np.array(points, np.float64) for points in (value if isinstance(value[0], list) else [value])]
     if any(points.size % 2 or not (np.abs(points) < 1e8).all() for points in polygons):
         raise ValueError("a polygon is not a list of x, y, x, y...")
     polygons = [points.reshape(-1, 2) for points in polygons]
-    if sum(np.minimum(np.abs(np.diff(points[:, 0])), 2**14).sum() for points in polygons) > _MAX_CROSSINGS:
+    # Others list its points in pairs.
+    if all(len(points) == 1 for points in polygons):
+        polygons = [np.concatenate(polygons)]
+    if sum(np.minimum(np.abs(np.diff(points[:, 0])) * unit, 2**14).sum() for points in polygons) > _MAX_CROSSINGS:
         raise ValueError(f"a polygon is longer than the limit of {_MAX_CROSSINGS:,} pixels")
     return polygons
 

@@ -20,7 +20,7 @@ DISAGREEMENT_A_POINT = 7.0
 _LANDMARK_ERROR_A_POINT = 6.0
 MIN_UNITS, MAX_RECALL_LOSS = 10, 10.0
 
-_MIN_BOXES, _MIN_MAP = 15, 2.0
+_MIN_BOXES, MIN_MAP = 15, 2.0
 _MAX_EXTRA_BOXES = 25.0
 
 
@@ -107,7 +107,7 @@ def judge(
         parity.reasons = [
             f"a verdict needs at least {MIN_UNITS} different pictures or blocks of video, and has {count}"
         ]
-    elif confident < _MIN_BOXES or (parity.reference_map is not None and parity.reference_map < _MIN_MAP):
+    elif confident < _MIN_BOXES or (parity.reference_map is not None and parity.reference_map < MIN_MAP):
         parity.verdict = "inconclusive"
         found = f"{confident} confident boxes" + ("" if truths is None else f", mAP {parity.reference_map:.1f}")
         parity.reasons = [f"the reference itself finds almost nothing ({found}): check the spec and the pictures"]
@@ -143,7 +143,7 @@ def _masks(
     if truths and mostly_masked(truths):
         first, second = (Evaluation(side, truths, masks=True) for side in (reference, candidate))
         before, after, loss = draws.map_drop(first, second)
-        if before >= _MIN_MAP:
+        if before >= MIN_MAP:
             parity.reference_mask_map, parity.mask_map = before, after
             parity.mask_drop, parity.mask_drop_interval = loss.value, [loss.low, loss.high]
             recall_loss = draws.recall_loss(first, second, WORKING_SCORE)

@@ -19,7 +19,7 @@ from edgewright.verify.formats.rows import cells, is_number, names_file, read_na
 from edgewright.verify.formats.syntax import number, read_json, read_lines
 from edgewright.verify.formats.table import headings, numbers, read_columns
 from edgewright.verify.formats.tree import Tree, stem
-from edgewright.verify.masked import with_masks
+from edgewright.verify.masked import has_masks, with_masks
 
 SUFFIXES = (".json", ".csv", ".tsv")
 
@@ -66,11 +66,22 @@ def read_results(
     ends = np.searchsorted(rows.pictures[order], np.arange(len(dataset) + 1))
     whole = Detections(rows.corners[order], rows.scores[order], rows.labels[order])
     found = [whole[start:end] for start, end in zip(ends, ends[1:])]
-    for index, item in enumerate(dataset.items if reader.segmentations else ()):
-        values = [reader.segmentations[row] for row in order[ends[index] : ends[index + 1]].tolist()]
-        with checker.reading(f"{file}, a segmentation in image {item.id}"):
-            found[index] = with_masks(found[index], values, item.size, reader.boxed)
-    return found
+    if not reader.segmentations:
+        return found
+    masked = []
+    try:
+        for index, item in enumerate(dataset.items):
+            values = [reader.segmentations[row] for row in order[ends[index] : ends[index + 1]].tolist()]
+            with checker.reading(f"{file}, a segmentation in image {item.id}"):
+                masked.append(with_masks(found[index], values, item.size, reader.boxed))
+        # This reads the labelled ones.
+        has_masks(masked, [item.truth for item in dataset.items if item.truth])
+    except InputError as error:
+        if not reader.boxed:
+            raise
+        dataset.notes.append(f"only boxes are scored: {error}")
+        return found
+    return masked
 
 
 class _Reader:

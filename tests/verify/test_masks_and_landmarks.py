@@ -130,6 +130,34 @@ def test_a_broken_mask_matters_only_when_masks_are_used(broken, tmp_path):
         truth.masks.pixels(SIZE)
 
 
+@pytest.mark.parametrize(
+    ("labelled", "given", "note"),
+    [
+        ([[1, 2, 3]], [[1, 1, 10, 1, 10, 10]], "a polygon is not a list"),
+        ([[1, 1, 10, 1, 10, 10]], {"size": [2, 2], "counts": [1, 3]}, "is not of the picture's size"),
+        ([[1, 1], [10, 1], [10, 10]], [[1, 1, 10, 1, 10, 10]], None),
+    ],
+)
+def test_results_with_boxes_are_scored_whatever_their_masks(labelled, given, note, tmp_path):
+    data, found = write_coco(tmp_path / "labels.json", [{"segmentation": labelled}]), tmp_path / "found.json"
+    row = {"image_id": 0, "category_id": 1, "score": 1, "segmentation": given}
+    found.write_text(json.dumps([{**row, "bbox": [1, 1, 9, 9]}]))
+    scores = evaluate(found, data)
+    assert scores.map == pytest.approx(100)
+    assert scores.masks is None and note in scores.notes[0] if note else scores.masks.map == pytest.approx(100)
+    if note:
+        found.write_text(json.dumps([row]))
+        with pytest.raises(InputError, match=note):
+            evaluate(found, data)
+
+
+def test_a_polygon_in_fractions_has_a_limit_too(tmp_path):
+    put(tmp_path / "a.txt", "0" + " 0 0 1 1" * 1100)
+    cv2.imwrite(str(tmp_path / "a.png"), np.zeros((120, 160, 3), np.uint8))
+    with pytest.raises(InputError, match=r"a\.txt, line 1: a polygon is longer than the limit"):
+        open_dataset(tmp_path).items[0].truth.masks.pixels(SIZE)
+
+
 def test_keypoints_and_parts_are_read(tmp_path):
     file = write_coco(tmp_path / "a.json", [{"segmentation": []}, {"keypoints": [3, 4, 2, 0, 0, 0, 5, 6, 1]}])
     parts = '<part name="10" x="5" y="6"/><part name="2" x="3" y="4"/>'
@@ -170,6 +198,7 @@ def labels(truths, kind):
         "masks": truths,
         "boxes": [truth._replace(masks=None, landmarks=None) for truth in truths],
         "rectangles": [t._replace(masks=Masks.of([[box.take(corners)] for box in t.xyxy])) for t in truths],
+        "useless": [t._replace(masks=t.masks.moved((1, 1), (99, 99)), landmarks=t.landmarks * np.nan) for t in truths],
         "none": None,
     }[kind]
 
@@ -181,7 +210,7 @@ SPOILT = {
 }
 
 
-@pytest.mark.parametrize("kind", ["masks", "boxes", "rectangles", "none"])
+@pytest.mark.parametrize("kind", ["masks", "boxes", "rectangles", "useless", "none"])
 def test_right_boxes_do_not_excuse_spoilt_masks_or_shifted_landmarks(scenes, kind):
     truths, reference = labels(scenes[0], kind), changed(scenes[1])
 

@@ -116,7 +116,7 @@ class Builder:
         """A mask as COCO writes one, by default for the last box."""
         self.has_masks = True
         if self.wants_masks:
-            self.outlines[len(self.labels) - 1 if row is None else row] = read_outlines([value])[0]
+            self.outlines[len(self.labels) - 1 if row is None else row] = read_outlines([value], self.fractions)[0]
 
     def polygons(self, polygons: Iterable[Iterable[Sequence[Any]]]) -> None:
         """The last box's mask, as lists of points."""
