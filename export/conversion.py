@@ -93,6 +93,7 @@ def convert(
                 "edgewright": version("edgewright"),
                 "model": source.path.name,
                 "model_sha256": source.digest,
+                "weights_sha256": source.weights,
                 "family": source.family,
                 "calibration_pictures": len(calibration or ()),
                 "seed": seed,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -21,6 +22,8 @@ STATED = "edgewright"
 """The metadata in which a file states its spec."""
 TAKES_BYTES = "edgewright.takes_bytes"
 """Metadata that `read_onnx` adds for a file whose input is uint8, and whose normalisation is therefore inside."""
+WEIGHTS = "edgewright.weights"
+"""Metadata that it adds for every file: a hash of the model, with any weights that lie in other files."""
 
 
 def read_onnx(path: Path, size: tuple[int, int] | None = None) -> tuple[Graph, dict[str, str]]:
@@ -44,6 +47,7 @@ def read_onnx(path: Path, size: tuple[int, int] | None = None) -> tuple[Graph, d
         if node.domain not in ("", "ai.onnx") and "nms" not in node.op_type.lower():
             raise InputError(f"{path}: uses {node.domain}.{node.op_type}, which is not a standard operator")
     metadata = {entry.key: entry.value for entry in model.metadata_props}
+    metadata[WEIGHTS] = hashlib.sha256(model.SerializeToString()).hexdigest()
     tensors = [value.type.tensor_type for value in model.graph.input]
     if any(tensor.elem_type == onnx.TensorProto.UINT8 and len(tensor.shape.dim) == 4 for tensor in tensors):
         metadata[TAKES_BYTES] = "1"

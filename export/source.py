@@ -15,7 +15,7 @@ from edgewright.export.ends import add_input, cut_decode
 from edgewright.export.heads import Layout, recognise
 from edgewright.export.hosted.model import HostedModel
 from edgewright.export.model import Model
-from edgewright.export.read import TAKES_BYTES, read_onnx
+from edgewright.export.read import TAKES_BYTES, WEIGHTS, read_onnx
 from edgewright.export.stated import Staging, is_checkpoint, read_checkpoint, stated
 from edgewright.runtime.errors import InputError, gist
 from edgewright.runtime.spec import Input, Spec
@@ -35,7 +35,7 @@ class Source:
         self._staging = read if isinstance(read, Staging) else None
         self._stated: Spec | None
         if isinstance(read, Staging):
-            self.family, self._stated, metadata = read.arch, read.spec, dict[str, str]()
+            self.family, self._stated, metadata = read.arch, read.spec, {WEIGHTS: read.weights}
             head, count = read.spec.head, len(read.spec.names)
             if overrides.for_input().keys() - ({"color", "mean", "std"} if read.graphs else set()):
                 raise InputError(f"{path}: {read.arch} prepares a frame in its own way, so those options do not apply")
@@ -43,6 +43,8 @@ class Source:
             self._graph, metadata = read
             self._layout, self._stated = self._understood(metadata)
             self.family, head, count = self._layout.family, self._layout.head, self._layout.classes
+        self.weights = metadata[WEIGHTS]
+        """A hash that, unlike `digest`, covers the files beside this one that are part of the model."""
         if TAKES_BYTES in metadata:
             self._overrides = overrides = replace(overrides, mean=overrides.mean or [0], std=overrides.std or [1])
         if self._stated and overrides.names is None and "names" not in self._stated.guessed:
@@ -82,8 +84,7 @@ class Source:
     def digest(self) -> str:
         """Of the file; or, for a folder or a name, of the network that came from it."""
         if self._staging and not self.path.is_file():
-            graphs = b"".join(graph.to_bytes() for graph, _ in self._staging.graphs.values())
-            return hashlib.sha256(graphs + b"".join(x.tobytes() for x in self._staging.tables.values())).hexdigest()
+            return self.weights
         return hashlib.sha256(self.path.read_bytes() if self.path.is_file() else self._graph.to_bytes()).hexdigest()
 
     @property

@@ -19,7 +19,7 @@ from edgewright.export.execute import literal
 from edgewright.export.graph import Graph
 from edgewright.export.heads import Layout, Level
 from edgewright.export.hosted.model import HostedModel
-from edgewright.export.read import STATED, cleaned, simplified
+from edgewright.export.read import STATED, WEIGHTS, cleaned, simplified
 from edgewright.runtime.errors import InputError, gist
 from edgewright.runtime.spec import Spec
 
@@ -39,6 +39,7 @@ class Staging(NamedTuple):
     """Each stage, and whether it reads pixels."""
     outputs: dict[str, list[str]]
     tables: dict[str, np.ndarray]
+    weights: str
 
     def model(self, spec: Spec) -> HostedModel:
         stages = {
@@ -66,7 +67,8 @@ def read_checkpoint(path: Path, size: tuple[int, int] | None = None) -> tuple[Gr
 
     exported = export(path, size)
     if not isinstance(exported, Stages):
-        return checked(exported, path, size)
+        graph, metadata = checked(exported, path, size)
+        return graph, metadata | {WEIGHTS: exported.weights}
     graphs, outputs = {}, {}
     for index, (name, (stage, pixels)) in enumerate(exported.graphs.items()):
         graph = cleaned(Graph.from_onnx(stage.model), path, name)
@@ -74,7 +76,7 @@ def read_checkpoint(path: Path, size: tuple[int, int] | None = None) -> tuple[Gr
         # New names, too, have to differ between stages.
         graph.serial = index * _NAMES_A_STAGE
         graphs[name], outputs[name] = (graph, pixels), [port.name for port in stage.model.graph.output]
-    return Staging(exported.arch, exported.spec, graphs, outputs, exported.tables)
+    return Staging(exported.arch, exported.spec, graphs, outputs, exported.tables, exported.weights)
 
 
 def checked(exported: Exported, path: Path, size: tuple[int, int] | None) -> tuple[Graph, dict[str, str]]:
@@ -100,6 +102,7 @@ def compact_onnx(checkpoint: Path) -> bytes:
     read = read_checkpoint(checkpoint)
     assert not isinstance(read, Staging)
     graph, metadata = read
+    del metadata[WEIGHTS]
     for conv in list(filter(graph.is_conv, graph.nodes)):
         conv.inputs[1] = graph.add(
             "Cast", [graph.constant(graph.weights(conv)[0], np.float16)], to=onnx.TensorProto.FLOAT

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import hashlib
 import logging
 import warnings
 from dataclasses import replace
@@ -34,6 +35,8 @@ class Exported(NamedTuple):
     """What torch gives for the sample."""
     selects: bool
     """Whether the outputs depend on which of two values is the larger."""
+    weights: str = ""
+    """A hash of the checkpoint, whichever files it was read from."""
 
 
 class Stages(NamedTuple):
@@ -44,12 +47,16 @@ class Stages(NamedTuple):
     graphs: dict[str, tuple[Exported, bool]]
     """Each stage, and whether it reads pixels."""
     tables: dict[str, np.ndarray]
+    weights: str
 
 
 def export(path: Path, size: tuple[int, int] | None = None) -> Exported | Stages:
     """`size`, as width and height, takes the place of the checkpoint's own."""
     saved, network = checkpoint.load(path)
     spec = saved.spec
+    digest = hashlib.sha256(ascii((saved.arch, saved.config, spec.input, spec.head)).encode())
+    for values in saved.weights.values():
+        digest.update(values.numpy().tobytes())
     if size:
         try:
             network.check_size(*size)
@@ -63,9 +70,9 @@ def export(path: Path, size: tuple[int, int] | None = None) -> Exported | Stages
             blocks = _blocks(stage.shape)
             sample = stage.prepared(blocks if stage.pixels else blocks / 255, spec)
             graphs[name] = _traced(path, stage.layers.eval(), saved.arch, spec, sample, stage.outputs), stage.pixels
-        return Stages(saved.arch, spec, graphs, network.tables())
+        return Stages(saved.arch, spec, graphs, network.tables(), digest.hexdigest())
     names = [f"{role}{level}" for level in range(len(spec.head.strides)) for role in ("box", "class")]
-    return _traced(path, network, saved.arch, spec, _picture(spec), names)
+    return _traced(path, network, saved.arch, spec, _picture(spec), names)._replace(weights=digest.hexdigest())
 
 
 def export_module(module: torch.nn.Module, spec: Spec, path: Path) -> Exported:

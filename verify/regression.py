@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
-from typing import Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
@@ -73,8 +73,8 @@ class Baseline:
 
     def _accuracy(self, old: Pipeline, evidence: Evidence, max_drop: float, progress: Progress) -> Check:
         dataset, manifests = evidence.dataset, (self._old.manifest, self._new.manifest)
-        models = {manifest.made.get("model_sha256") for manifest in manifests}
-        if evidence.truths is None and len(models) > 1:
+        same = same_model(*(manifest.made for manifest in manifests))
+        if evidence.truths is None and not same:
             return Check("inconclusive", "the bundles hold different models, and only labels can tell which is better")
         seen = calibration_saw(self._old, dataset, progress)
         if seen.all():
@@ -94,13 +94,19 @@ class Baseline:
             [evidence.units[row] for row in rows],
             manifests[1].spec.names,
             max_drop,
-            len(models) == 1,
+            same,
         )
         if any(len(manifest.spec.names) != (self._labels >= 0).sum() for manifest in manifests):
             check.reason += f"; classes that both bundles have: {(self._labels >= 0).sum()}"
         if seen.any():
             check.reason += f"; pictures left out because the baseline's calibration saw them: {seen.sum()}"
         return check
+
+
+def same_model(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """By how two bundles were made. Older ones have only the hash of the file that was given."""
+    key = "weights_sha256" if "weights_sha256" in old and "weights_sha256" in new else "model_sha256"
+    return old.get(key) == new.get(key)
 
 
 def speed_check(old: Sequence[float], new: Sequence[float], max_slowdown: float) -> Check:

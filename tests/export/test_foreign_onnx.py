@@ -64,6 +64,13 @@ def test_external_weights(external, assert_same, tmp_path):
     assert_same(found(tmp_path / "model.onnx"))
 
 
+def test_the_hash_covers_external_weights(external):
+    before, weights = read.read_onnx(external)[1][read.WEIGHTS], external.with_name("weights.data")
+    assert read.read_onnx(external)[1][read.WEIGHTS] == before
+    weights.write_bytes(bytes(4) + weights.read_bytes()[4:])
+    assert read.read_onnx(external)[1][read.WEIGHTS] != before
+
+
 @pytest.mark.parametrize("way", ["relative", "absolute", "link"])
 def test_weights_outside_the_folder_are_not_read(external, tmp_path, way):
     moved = external.with_name("weights.data").rename(tmp_path / "weights.data")

@@ -9,6 +9,7 @@ import proofs
 import pytest
 import torch
 
+from edgewright.models import exporting
 from edgewright.models.architecture import build
 from edgewright.models.checkpoint import load
 from edgewright.models.faces import samples
@@ -88,6 +89,18 @@ def test_the_three_files_are_gathered_by_content(real, shared, tmp_path):
         load(tmp_path / "old_onet.pt")
     torch.save({f"{role}net.{name}": x for role in nets for name, x in nets[role].items()}, tmp_path / "all.pt")
     assert same(tmp_path / "all.pt")
+
+
+def test_the_hash_covers_all_three_files(shared, tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "_traced", lambda *_: None)
+    first, second, last = (shutil.copy(shared / f"models/mtcnn_{role}net.pt", tmp_path / role) for role in "pro")
+    hashes = {
+        exporting.export(path, size).weights for path, size in ((first, None), (second, (64, 64)), (tmp_path, None))
+    }
+    changed = {name: x + 1 for name, x in torch.load(last).items()}
+    last.unlink()
+    torch.save(changed, last)
+    assert len(hashes) == 1 and exporting.export(first).weights not in hashes
 
 
 def test_it_refuses_a_backbone_and_more_classes():

@@ -10,7 +10,7 @@ from toys import random_boxes
 from edgewright.cli import command
 from edgewright.verify.checks import accuracy_check
 from edgewright.verify.metrics import Truth
-from edgewright.verify.regression import speed_check
+from edgewright.verify.regression import same_model, speed_check
 
 NAMES = [f"c{index}" for index in range(40)]
 
@@ -81,3 +81,9 @@ def test_a_bundle_with_the_wrong_spec_is_caught_only_by_its_baseline(shared, coc
     assert [case.get("name") for case in failed] == ["accuracy against baseline"]
     assert "<h1>Do not ship: it is worse than its baseline" in (new / "report.html").read_text()
     assert sorted((path, path.stat().st_mtime_ns) for path in old.rglob("*")) == before
+
+
+def test_weights_tell_models_apart_where_both_bundles_have_their_hash():
+    old, new = {"model_sha256": "a"}, {"model_sha256": "a", "weights_sha256": "x"}
+    assert same_model(old, new) and same_model(new, {**new, "model_sha256": "b"})
+    assert not same_model(new, {**new, "weights_sha256": "y"}) and not same_model({"model_sha256": "b"}, new)
