@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import cv2
 import numpy as np
 
@@ -19,7 +21,7 @@ def nms(found: Detections, iou: float) -> np.ndarray:
         return np.argsort(-found.scores, kind="stable")
     boxes = found.xyxy.astype(np.float64)
     boxes[:, 2:] -= boxes[:, :2]
-    if len(found) <= _NMS_AT_ONCE:
+    if len(found) <= _NMS_AT_ONCE and not _rounds():
         # Classes are moved far apart, so that one pass serves all.
         boxes[:, 0] += found.labels * 1e6
         return _greedy(boxes, found.scores, iou)
@@ -30,7 +32,17 @@ def nms(found: Detections, iou: float) -> np.ndarray:
 
 
 def _greedy(xywh: np.ndarray, scores: np.ndarray, iou: float) -> np.ndarray:
+    if _rounds():
+        # As large as lets 32 bits hold a corner, and the sum of two areas.
+        largest = (np.abs(xywh) * (1e-4, 1e-4, 1, 1)).max(initial=1e-9, where=np.isfinite(xywh))
+        xywh = xywh * max(30_000 / largest, 1)
     return np.asarray(cv2.dnn.NMSBoxes(xywh.tolist(), scores.tolist(), 0.0, iou), np.intp).reshape(-1)
+
+
+@functools.lru_cache(None)
+def _rounds() -> bool:
+    """Whether OpenCV's NMS rounds boxes to whole numbers, as 4.2's does."""
+    return len(cv2.dnn.NMSBoxes([[0.0, 0.0, 10.4, 10.0], [0.0, 0.0, 5.0, 10.0]], [0.9, 0.8], 0.0, 0.49)) == 1
 
 
 def soft_nms(found: Detections, floors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,10 +1,11 @@
+import cv2
 import numpy as np
 import pytest
 from pycocotools import mask
 from toys import random_boxes
 
 from edgewright.runtime.fit import Canvas, Window, choose, fitted, to_frame
-from edgewright.runtime.nms import nms
+from edgewright.runtime.nms import _rounds, nms
 from edgewright.runtime.spec import FITS, Head, Input, Spec
 
 WINDOWS = [Window(320, 192), Window(320, 256), Window(224, 320), Window(320, 320)]
@@ -66,3 +67,14 @@ def test_nms_equals_the_plain_algorithm(count):
         if all(found.labels[other] != found.labels[index] or overlap[index, other] <= 0.45 for other in kept):
             kept.append(index)
     assert nms(found, 0.45).tolist() == kept
+
+
+@pytest.mark.parametrize("rounds", [False, True])
+def test_nms_sees_fractions_of_a_pixel_in_an_opencv_that_rounds(rounds, monkeypatch):
+    if rounds:
+        real = cv2.dnn.NMSBoxes
+        monkeypatch.setattr(cv2.dnn, "NMSBoxes", lambda boxes, *rest: real(np.rint(boxes).tolist(), *rest))
+        monkeypatch.setattr("edgewright.runtime.nms._rounds", _rounds.__wrapped__)
+    xyxy = np.float32([[0, 0, 10.4, 10], [0, 0, 5, 10], [900, 0, 909.6, 10], [900, 0, 904.8, 10], [0, 0, 10.4, 10]])
+    found = Detections(xyxy, np.float32([0.9, 0.8, 0.7, 0.6, 0.5]), np.array([0, 0, 79, 79, 1]))
+    assert nms(found, 0.49).tolist() == [0, 1, 2, 4]
