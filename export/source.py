@@ -125,7 +125,7 @@ class Source:
             labels = tuple(self._keep.index(label) if label in self._keep else -1 for label in range(len(self.names)))
             host = replace(spec.host, labels=() if self.kept_names == self.names else labels)
             limit = f"frames as they are, shrunk only beyond {spec.input.width}x{spec.input.height}; --size sets that"
-            told = f"{spec.input} ({how})" if self._staging.graphs else limit
+            told = limit if self._staging.limit else f"{spec.input} ({how})"
             return self._staging.model(replace(spec, names=self.kept_names, host=host)), f"input: {told}"
         offset = f", offset {spec.head.offset:g}" * (spec.head.kind == "gfl")
         graph = add_input(cut_decode(self._graph, self._layout, self._keep), spec.input)

@@ -40,6 +40,7 @@ class Staging(NamedTuple):
     outputs: dict[str, list[str]]
     tables: dict[str, np.ndarray]
     weights: str
+    limit: bool
 
     def model(self, spec: Spec) -> HostedModel:
         stages = {
@@ -76,7 +77,7 @@ def read_checkpoint(path: Path, size: tuple[int, int] | None = None) -> tuple[Gr
         # New names, too, have to differ between stages.
         graph.serial = index * _NAMES_A_STAGE
         graphs[name], outputs[name] = (graph, pixels), [port.name for port in stage.model.graph.output]
-    return Staging(exported.arch, exported.spec, graphs, outputs, exported.tables, exported.weights)
+    return Staging(exported.arch, exported.spec, graphs, outputs, exported.tables, exported.weights, exported.limit)
 
 
 def checked(exported: Exported, path: Path, size: tuple[int, int] | None) -> tuple[Graph, dict[str, str]]:

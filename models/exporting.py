@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from edgewright.models import checkpoint
 from edgewright.models.network import merge, normalised
-from edgewright.models.staged import Staged
+from edgewright.models.staged import Fitted, Staged
 from edgewright.runtime.errors import InputError, gist, require
 from edgewright.runtime.spec import Spec
 
@@ -48,6 +48,8 @@ class Stages(NamedTuple):
     """Each stage, and whether it reads pixels."""
     tables: dict[str, np.ndarray]
     weights: str
+    limit: bool
+    """Whether frames keep their size, unless they are larger than the input."""
 
 
 def export(path: Path, size: tuple[int, int] | None = None) -> Exported | Stages:
@@ -70,7 +72,8 @@ def export(path: Path, size: tuple[int, int] | None = None) -> Exported | Stages
             blocks = _blocks(stage.shape)
             sample = stage.prepared(blocks if stage.pixels else blocks / 255, spec)
             graphs[name] = _traced(path, stage.layers.eval(), saved.arch, spec, sample, stage.outputs), stage.pixels
-        return Stages(saved.arch, spec, graphs, network.tables(), digest.hexdigest())
+        limit = isinstance(network, Fitted) and not network.padded
+        return Stages(saved.arch, spec, graphs, network.tables(), digest.hexdigest(), limit)
     names = [f"{role}{level}" for level in range(len(spec.head.strides)) for role in ("box", "class")]
     return _traced(path, network, saved.arch, spec, _picture(spec), names)._replace(weights=digest.hexdigest())
 

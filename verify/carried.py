@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Container
+from typing import Callable
 
 import cv2
 import numpy as np
@@ -39,7 +39,7 @@ def store(
         if truth is not None:
             truths.append((truth.moved(np.divide(size, (width, height)).tolist()), size))
     arrays = pack(Reference(bundle).detect(Dataset(bundle.folder, items), progress))
-    rows = [_as_rows(truth, size, arrays) for truth, size in truths]
+    rows = [_as_rows(truth, size, masks="runs" in arrays) for truth, size in truths]
     labels = {f"truth_{key}": value for key, value in pack(rows).items()} if rows else {}
     return {**arrays, **labels, "units": np.array([item.unit for item in items])}
 
@@ -59,12 +59,10 @@ def load(bundle: Bundle) -> tuple[Dataset, list[Detections]]:
     return Dataset(bundle.folder, items, names if truths else ()), expected
 
 
-def _as_rows(truth: Truth, size: tuple[int, int], found: Container[str]) -> Detections:
-    """Labels as detections are stored, with what `found` has arrays of. An object without a mask has no text."""
-    rows = Detections(
-        truth.xyxy, truth.crowd, truth.labels, landmarks=truth.landmarks if "landmarks" in found else None
-    )
-    if "runs" not in found or truth.masks is None:
+def _as_rows(truth: Truth, size: tuple[int, int], masks: bool) -> Detections:
+    """Labels in the form that detections are stored in. An object without a mask has no text."""
+    rows = Detections(truth.xyxy, truth.crowd, truth.labels)
+    if not masks or truth.masks is None:
         return rows
     runs = [compress(truth.masks.edges(row, size), size) if has else "" for row, has in enumerate(truth.masks.shaped)]
     return Traced.of(rows, runs, size)
@@ -74,7 +72,7 @@ def _as_truth(rows: Detections) -> Truth:
     masks = None
     if isinstance(rows, Traced) and rows.size:
         masks = Masks.of([Runs(text, rows.size) if text else None for text in rows.runs])
-    return Truth(rows.xyxy, rows.labels, rows.scores.astype(bool), landmarks=rows.landmarks, masks=masks)
+    return Truth(rows.xyxy, rows.labels, rows.scores.astype(bool), masks=masks)
 
 
 def _path(index: int) -> str:

@@ -100,6 +100,7 @@ def test_the_hash_covers_all_three_files(shared, tmp_path, monkeypatch):
     changed = {name: x + 1 for name, x in torch.load(last).items()}
     last.unlink()
     torch.save(changed, last)
+    assert exporting.export(first).limit
     assert len(hashes) == 1 and exporting.export(first).weights not in hashes
 
 

@@ -275,9 +275,8 @@ def packed(scenes, tmp_path, monkeypatch):
     return bundle, arrays
 
 
-def test_carried_pictures_keep_their_labelled_masks_and_landmarks(scenes, packed):
+def test_carried_pictures_keep_their_labelled_masks(scenes, packed):
     (truths, found), (loaded, expected) = scenes, carried.load(packed[0])
-    assert np.allclose(loaded.items[0].truth.landmarks, truths[0].landmarks * (85 / 160, 64 / 120))
     shrunk = truths[0].moved((85 / 160, 64 / 120)).masks.pixels((85, 64))
     assert shrunk.any() and np.array_equal(loaded.items[0].truth.masks.pixels((85, 64)), shrunk)
     assert np.array_equal(expected[0].masks, found[0].masks)
