@@ -4,6 +4,7 @@ import pytest
 from pycocotools import mask
 from toys import random_boxes
 
+from edgewright.runtime import Detections
 from edgewright.runtime.fit import Canvas, Window, choose, fitted, to_frame
 from edgewright.runtime.nms import _rounds, nms
 from edgewright.runtime.spec import FITS, Head, Input, Spec
