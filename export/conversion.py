@@ -75,6 +75,9 @@ def convert(
     notes = [note for found in (judged, calibration) if found for note in found.notes]
     if source.hosted:
         request = narrowed(request, source.hosted, notes)
+    # Only now, since pictures would not help a detector that has no such form.
+    if precision in ("int8", "fp16") and not has_pictures:
+        raise InputError(f"--precision {precision} needs pictures to measure ranges on; give --calib")
     try:
         with new_folder(folder) as path, closing(Shelf(path, progress)) as shelf:
             draft = Draft(path)

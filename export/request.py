@@ -32,8 +32,6 @@ class Request:
         checked_drop(self.max_drop)
         if precision not in ("auto", *PRECISIONS):
             raise InputError(f"precision must be one of auto, {', '.join(PRECISIONS)}, not {precision!r}")
-        if precision in ("int8", "fp16") and not self.has_pictures:
-            raise InputError(f"--precision {precision} needs pictures to measure ranges on; give --calib")
         if self.carry and not self.has_pictures:
             raise InputError("--carry needs pictures to carry; give --data")
         for target in self.targets:

@@ -200,6 +200,7 @@ def run(*arguments, status=0):
 def test_a_bundle_without_graphs_goes_through_the_commands(learnt, tmp_path):
     model, bundle, data = learnt[0].runs[0].checkpoint, tmp_path / "bundle", learnt[1] / "data/val"
     assert "no INT8" in run("convert", model, "-o", bundle, "--data", data, "--precision", "int8", status=2).stderr
+    assert "no INT8" in run("convert", "opencv:people", "-o", bundle, "--precision", "int8", status=2).stderr
     assert "one graph" in run("convert", model, "-o", bundle, "--target", "standalone", status=2).stderr
     options = "--classes", "gear", "--carry", "--target", "cpu", "--target", "jetson-orin", "--json"
     made = json.loads(run("convert", model, "-o", bundle, "--data", data, *options, status=3).stdout)
