@@ -106,6 +106,8 @@ class Judge:
             else:
                 pipeline = self._pipeline(choice)
             rivals[index] = timing.at_work(pipeline)
+        if len(frames) > 1:
+            frames = timing.affordable(frames, timing.race({0: rivals[0]}, frames[:1], 1)[0])
         seconds = timing.race(rivals, frames)
         handicap = [1 / _CLEARLY_FASTER if choice.threads else 1 for choice in choices]
         return [choices[index] for index in sorted(seconds, key=lambda index: seconds[index] * handicap[index])]

@@ -76,9 +76,11 @@ def race(
     """
     times: dict[Key, list[list[float]]] = {key: [] for key in rivals}
     end = perf_counter() + PATIENCE * len(rivals)
-    for done in range(rounds + 1):
-        # The first round only warms up.
-        if done > 1 and perf_counter() > end:
+    # To warm up. Each turn starts with the first frame anyway.
+    for detect, frame in itertools.product(rivals.values(), frames[1:]):
+        detect(frame)
+    for done in range(rounds):
+        if done and perf_counter() > end:
             break
         for key, detect in rivals.items():
             # The last rival's threads may still be spinning.
@@ -88,12 +90,12 @@ def race(
                 detect(frame)
                 ticks.append(perf_counter())
             times[key].append(np.diff(ticks).tolist())
-    return {key: float(np.median(rows[1:], axis=0).mean()) for key, rows in times.items()}
+    return {key: float(np.median(rows, axis=0).mean()) for key, rows in times.items()}
 
 
 def affordable(frames: Sequence[np.ndarray], seconds: float) -> list[np.ndarray]:
     """As many as a round has time for, at so many seconds a frame, spread evenly over them."""
-    count = min(len(frames), max(4, int(PATIENCE / 2 / seconds)))
+    count = min(len(frames), max(4 if seconds < 1 else 1, int(PATIENCE / 2 / seconds)))
     return [frames[index * len(frames) // count] for index in range(count)]
 
 

@@ -41,7 +41,7 @@ _INERT = re.compile(
     r"(models?|utils|ultralytics|yolov[567]|yolox|nanodet|effdet|timm|torchvision|omegaconf|(pytorch_)?lightning\w*"
     r"|torch\.(nn|optim|amp|cuda\.amp))(\.\w+)*\.(v\d+)?[A-Z]\w*"
     r"|torch\.(Size|device|Tensor|b?float\d+|u?int\d+|bool|torch_version\.TorchVersion|nn\.functional\.\w+)"
-    r"|torch\.(nn\.backends\.thnn\._get_thnn_function_backend|_C\._nn\.\w+)"
+    r"|torch\.(nn\.backends\.thnn\._get_thnn_function_backend|_C\._nn\.\w+)|torchvision\.ops\.boxes\.box_iou"
     r"|numpy\.(dtype|ndarray|_?core\.multiarray\.(scalar|_reconstruct))|_codecs\.encode|typing\.Any"
     r"|argparse\.Namespace|types\.SimpleNamespace|pathlib(\._local)?\.\w*Path|datetime\.(date|datetime|timedelta)"
     r"|collections\.(Counter|defaultdict|deque)|(builtins|__builtin__)\.(set|frozenset|slice|range|dict|list|tuple"

@@ -54,7 +54,6 @@ def test_a_whole_mask_rcnn_keeps_its_own_anchors_and_limits(frame, tmp_path):
     anchors = AnchorGenerator([[24], [48], [96], [160], [200]], [[0.7, 1.5]] * 5)
     backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
     theirs = arranged(detection.MaskRCNN(backbone, rpn_anchor_generator=anchors, box_nms_thresh=0.4, **FEW), frame)
-    del theirs.rpn.box_similarity, theirs.roi_heads.box_similarity
     saved, network = loaded(theirs, tmp_path / "whole.pt")
     assert (saved.arch, saved.spec.input.width, saved.spec.input.height) == ("mask_rcnn-resnet18", 224, 160)
     assert_like(theirs, saved, network, frame)
