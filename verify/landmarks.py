@@ -7,6 +7,7 @@ from typing import Sequence
 import numpy as np
 
 from edgewright.runtime.detections import Detections
+from edgewright.runtime.faces import ARCFACE, similarity
 from edgewright.verify.matching import area
 from edgewright.verify.metrics import Truth, iou
 
@@ -14,6 +15,8 @@ FACE = 5
 """So many points are a face's, and start with its eyes."""
 EYES_A_BOX = 0.4
 """The eyes of a face that looks ahead are about this share of its box's size apart."""
+# How far the mean labelled face may lie from the template, in distances between its eyes.
+_LIKE_A_FACE = 0.2
 
 
 def points_of(found: Sequence[Detections]) -> int:
@@ -24,8 +27,27 @@ def unit_of(points: int) -> str:
     return "the distance between the eyes" if points == FACE else "the box's size"
 
 
+def has_five(truths: Sequence[Truth]) -> bool:
+    """Whether their landmarks are MTCNN's, in its order. dlib's five, for one, are corners of eyes and the nose."""
+    shapes = [
+        (truth.landmarks - truth.xyxy[:, None, :2]) / np.maximum(truth.xyxy[:, 2:] - truth.xyxy[:, :2], 1)[:, None]
+        for truth in truths
+        if truth.landmarks is not None
+    ]
+    if {shape.shape[1] for shape in shapes} != {FACE} or not np.isfinite(np.concatenate(shapes)).any(0).all():
+        return False
+    mean = np.nanmean(np.concatenate(shapes), 0)
+    if not np.ptp(mean, axis=0).any():
+        return False
+    matrix = similarity(mean, ARCFACE)
+    errors = np.linalg.norm(mean @ matrix[:, :2].T + matrix[:, 2] - ARCFACE, axis=1)
+    return bool(errors.mean() < _LIKE_A_FACE * (ARCFACE[1][0] - ARCFACE[0][0]))
+
+
 def as_reference(truths: Sequence[Truth], points: int) -> list[Detections] | None:
-    """The objects that have labelled landmarks, if there are some and those are as many as the detector's."""
+    """The objects that have labelled landmarks, if there are some and those are the detector's kind."""
+    if points == FACE and not has_five(truths):
+        return None
     objects = []
     for truth in truths:
         if truth.landmarks is None or truth.landmarks.shape[1] != points:

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgewright.models.faces.samples import NEGATIVE, PART, POSITIVE, Samples, around, has_five, mirrored, sampled
+from edgewright.models.faces.samples import NEGATIVE, PART, POSITIVE, Samples, around, mirrored, sampled
 from edgewright.models.training.lessons import Lessons
 from edgewright.models.training.optimiser import Optimiser, schedule
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.hosts.base import Stage
 from edgewright.runtime.hosts.mtcnn import SIDES, Cascade
+from edgewright.verify.landmarks import has_five
 
 if TYPE_CHECKING:
     from edgewright.models.detectors.mtcnn import Mtcnn

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgewright.runtime.faces import ARCFACE, similarity
+from edgewright.runtime.faces import ARCFACE
 from edgewright.runtime.hosts.mosaic import WINDOW, Sums, spans
 from edgewright.runtime.hosts.mtcnn import SIDES, regions, sizes, squares
 from edgewright.verify.metrics import Truth, iou
@@ -16,8 +16,6 @@ NEGATIVE, POSITIVE, PART = 0, 1, 2
 _NEGATIVE_IOU, _PART_IOU, _POSITIVE_IOU = 0.3, 0.4, 0.65
 _SHARES = {POSITIVE: 0.3, PART: 0.2}
 _MIRRORED = [1, 0, 2, 4, 3]
-# How far the mean labelled face may lie from the template, in distances between its eyes.
-_LIKE_A_FACE = 0.2
 
 
 class Samples(NamedTuple):
@@ -26,23 +24,6 @@ class Samples(NamedTuple):
     offsets: np.ndarray
     points: np.ndarray
     """Five x and five y, as shares of the crop. NaN where they are not labelled."""
-
-
-def has_five(truths: list[Truth]) -> bool:
-    """Whether their landmarks are MTCNN's, in its order. dlib's five, for one, are corners of eyes and the nose."""
-    shapes = [
-        (truth.landmarks - truth.xyxy[:, None, :2]) / np.maximum(sizes(truth.xyxy), 1)[:, None]
-        for truth in truths
-        if truth.landmarks is not None
-    ]
-    if {shape.shape[1] for shape in shapes} != {len(ARCFACE)} or not np.isfinite(np.concatenate(shapes)).any(0).all():
-        return False
-    mean = np.nanmean(np.concatenate(shapes), 0)
-    if not np.ptp(mean, axis=0).any():
-        return False
-    matrix = similarity(mean, ARCFACE)
-    errors = np.linalg.norm(mean @ matrix[:, :2].T + matrix[:, 2] - ARCFACE, axis=1)
-    return bool(errors.mean() < _LIKE_A_FACE * (ARCFACE[1][0] - ARCFACE[0][0]))
 
 
 def mirrored(truth: Truth, width: int) -> Truth:

@@ -20,6 +20,7 @@ from edgewright.models.training.validation import pipeline
 from edgewright.runtime import InputError
 from edgewright.runtime.faces import ARCFACE
 from edgewright.runtime.hosts.mosaic import Sums
+from edgewright.verify.landmarks import has_five
 from edgewright.verify.metrics import Truth, iou
 from edgewright.verify.progress import silent
 from edgewright.verify.sources import open_dataset
@@ -143,8 +144,8 @@ def test_only_its_own_five_points_are_learnt():
         return Truth(np.array([[0, 0, 112, 112]]), np.zeros(1), np.zeros(1, bool), landmarks=np.array([points]))
 
     dlibs = [(82, 51), (66, 52), (30, 51), (46, 52), (56, 78)]
-    assert samples.has_five([truth(ARCFACE), truth(np.full((5, 2), np.nan))])
-    assert not any(samples.has_five([truth(points)]) for points in (dlibs, np.ones((68, 2)), np.zeros((5, 2))))
+    assert has_five([truth(ARCFACE), truth(np.full((5, 2), np.nan))])
+    assert not any(has_five([truth(points)]) for points in (dlibs, np.ones((68, 2)), np.zeros((5, 2))))
 
 
 def test_from_scratch_it_starts_to_learn_and_reports_no_landmarks(shared, tmp_path):

@@ -237,6 +237,8 @@ def test_landmark_error_is_over_the_eyes_or_the_box(scenes):
     truths, found = scenes
     eyes = [replace(f, landmarks=f.landmarks + 0.1 * (f.landmarks[:, 1:2] - f.landmarks[:, :1])) for f in found]
     assert measure(eyes, truths, NAMES).landmark_error == pytest.approx(10)
+    other_five = [truth._replace(landmarks=truth.landmarks[:, [1, 0, 3, 2, 4]]) for truth in truths]
+    assert measure(found, other_five, NAMES).landmark_error is None
     three = [replace(f, landmarks=f.landmarks[:, :3], patches=None, size=None) for f in found]
     moved = [
         replace(f, landmarks=f.landmarks + np.sqrt((f.xyxy[:, 2:] - f.xyxy[:, :2]).prod(1))[:, None, None] * (0.03, 0))
