@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from edgewright.models.readers._file import File, renamed
+from edgewright.models.readers._pickles import modules
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.hosts.pooling import WEIGHTS
 from edgewright.runtime.hosts.region import BINS, PROPOSAL_IOU
@@ -46,8 +47,12 @@ def carried(file: File) -> tuple[dict[str, Tensor], dict[str, Any]]:
     resnet, mobile = (f"backbone.stages.{name}.weight" in weights for name in ("0.layer3.0.conv2", "2.5.0"))
     if (resnet, mobile, levels) not in ((True, False, 4), (False, True, 2)):
         raise InputError("is torchvision's R-CNN, but not with its pyramid on a ResNet or on MobileNetV3-Large")
+    if not any(name.startswith("backbone") and name.endswith("running_var") for name in weights):
+        raise InputError("is torchvision's R-CNN, but its backbone's norms are not batch norms")
     width = len(weights["proposer.convs.0.0.weight"])
     first, classes, box = (f"heads.0.{name}.weight" for name in ("dense.0", "predictor.classes", "predictor.box"))
+    if weights[first].shape[1] != width * BINS**2:
+        raise InputError(f"its box head does not read regions of {BINS}x{BINS} cells, as torchvision's does")
     weights[first] = weights[first].unflatten(1, (width, BINS**2)).mT.flatten(1)
     for name in (box, box.replace("weight", "bias")):
         weights[name] = weights[name].unflatten(0, (-1, 4)).transpose(0, 1).flatten(0, 1)
@@ -70,13 +75,28 @@ def carried(file: File) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def _settings(model: Any) -> dict[str, Any]:
     """Those that people change, which only a whole model holds."""
     rpn, heads = model.rpn, model.roi_heads
-    pool = heads.box_roi_pool
-    found = tuple(heads.box_coder.weights), pool.sampling_ratio, len(pool.featmap_names), rpn.nms_thresh
-    if found != (WEIGHTS, 2, 4, PROPOSAL_IOU) or model.transform.fixed_size:
-        raise InputError("its resizing, its pooling, its deltas' weights or its proposals' NMS are not torchvision's")
+    mask_pool = getattr(heads, "mask_roi_pool", None)
+    dilations = {getattr(layer, "dilation", 1) for _, layer in modules(model.backbone)}
+    usual = {
+        "fixed_size": not getattr(model.transform, "fixed_size", None),
+        "dilation": dilations <= {1, (1, 1)},
+        "rpn_nms_thresh": rpn.nms_thresh == PROPOSAL_IOU,
+        "bbox_reg_weights": tuple(heads.box_coder.weights) == WEIGHTS,
+        "box_roi_pool": _pools_as_usual(heads.box_roi_pool, BINS),
+        "mask_roi_pool": not mask_pool or _pools_as_usual(mask_pool, 2 * BINS),
+    }
+    if changed := [name for name, same in usual.items() if not same]:
+        raise InputError(f"can be read only with torchvision's default {' and '.join(changed)}")
     return {
         "anchors": [(x[:, 2:] - x[:, :2]).flatten().tolist() for x in rpn.anchor_generator.cell_anchors],
         "candidates": rpn._pre_nms_top_n["testing"],
         "proposals": rpn._post_nms_top_n["testing"],
         "floor": float(getattr(rpn, "score_thresh", 0)),
     }
+
+
+def _pools_as_usual(pool: Any, bins: int) -> bool:
+    """Older releases number the maps, and cannot change which level a box is pooled from."""
+    levels = getattr(pool, "canonical_scale", 224), getattr(pool, "canonical_level", 4)
+    found = tuple(pool.output_size), pool.sampling_ratio, "".join(map(str, pool.featmap_names)), levels
+    return found == ((bins, bins), 2, "0123", (224, 4))

@@ -142,7 +142,7 @@ def _retinanet(file: File) -> Checkpoint:
     if file.model:
         # Its anchors suit the scale that it was trained at. This is the longer side of a picture of 4:3.
         sizes = file.model.transform
-        side = 128 * max(2, round(min(max(sizes.min_size) * 4 / 3, sizes.max_size) / 128))
+        side = 128 * max(2, round(min(sizes.min_size[-1] * 4 / 3, sizes.max_size) / 128))
         epsilon = file.model.backbone.body.bn1.eps
         config["anchors"] = [(x[:, 2:] - x[:, :2]).flatten().tolist() for x in file.model.anchor_generator.cell_anchors]
     elif anchors != 9:
@@ -168,7 +168,8 @@ def _two_stage(file: File) -> Checkpoint:
     epsilon = _epsilon(weights, config["frozen_norms"] and form == "resnet50" and not config["v2"])
     long = short * 1.5
     if file.model:
-        short = max(file.model.transform.min_size)
+        # Of several sizes, torchvision trains on all and detects at the last.
+        short = file.model.transform.min_size[-1]
         long = min(short * 1.5, file.model.transform.max_size)
         epsilon = next(layer.eps for _, layer in modules(file.model.backbone) if "running_var" in layer._buffers)
     # Landscape pictures up to 3:2 are then at torchvision's scale.
@@ -179,7 +180,8 @@ def _two_stage(file: File) -> Checkpoint:
     saved = checkpoint(arch, weights, names, pixels, config, epsilon)
     if file.model:
         return replace(saved, spec=replace(saved.spec, iou=float(file.model.roi_heads.nms_thresh)))
-    return replace(saved, spec=replace(saved.spec, guessed=("size", "names"))) if form == "mobilenet" else saved
+    # A state dict does not hold its `min_size`.
+    return replace(saved, spec=replace(saved.spec, guessed=("size", "names")))
 
 
 def _resnet(weights: dict[str, torch.Tensor]) -> str:

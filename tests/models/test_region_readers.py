@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from rcnns import arranged, image
 from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.ops import MultiScaleRoIAlign
 
 from edgewright.models import checkpoint
 from edgewright.models.readers._file import File
@@ -74,6 +76,29 @@ def test_mobilenets_state_dict_loads_from_lightning(frame, tmp_path):
     saved, network = loaded(wrapped, tmp_path / "fasterrcnn_mobilenet_v3_large_320_fpn.ckpt")
     assert (saved.arch, saved.spec.input.width, saved.spec.input.height) == ("faster_rcnn-mobilenet-320", 480, 320)
     assert_like(theirs, saved, network, frame)
+
+
+def test_a_whole_model_with_other_settings_is_read_with_them_or_refused(tmp_path):
+    model = detection.MaskRCNN(resnet_fpn_backbone(backbone_name="resnet18", weights=None), 2, min_size=(640, 320))
+    torch.save(model, tmp_path / "whole.pt")
+    file, levels = File(tmp_path / "whole.pt"), ["0", "1", "2", "3"]
+    # Releases before 0.10 have none.
+    del file.model.transform.fixed_size
+    assert read(file).spec.input.height == 320
+    assert read(stand_in(tmp_path, file.weights)).spec.guessed == ("size", "names")
+    heads = file.model.roi_heads
+    for layer, name, value in (
+        (heads, "mask_roi_pool", MultiScaleRoIAlign(levels, 28, 2)),
+        (heads, "mask_roi_pool", MultiScaleRoIAlign(levels[:1], 14, 2)),
+        (heads, "box_roi_pool", MultiScaleRoIAlign(levels, 7, 2, canonical_scale=56)),
+        (getattr(file.model.backbone.body.layer4, "1").conv2, "dilation", (2, 2)),
+    ):
+        with mock.patch.dict(vars(layer), {name: value}), pytest.raises(InputError, match=f"default {name}$"):
+            read(file)
+    with pytest.raises(InputError, match="not batch norms"):
+        read(stand_in(tmp_path, {name: x for name, x in file.weights.items() if "running" not in name}))
+    with pytest.raises(InputError, match="7x7 cells"):
+        read(stand_in(tmp_path, file.weights | {"roi_heads.box_head.fc6.weight": torch.zeros(8, 256 * 81)}))
 
 
 def stand_in(tmp_path, weights):
