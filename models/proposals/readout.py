@@ -9,12 +9,11 @@ import torch
 from scipy import linalg
 from torch import Tensor, nn
 
-from edgewright.models.parts import boxes, matching
+from edgewright.models.parts import boxes
 from edgewright.models.parts.svm import Negatives, Svm
 from edgewright.models.proposals.course import Course, Example
 from edgewright.models.proposals.layers import Separate
-from edgewright.models.region.sampling import Regions
-from edgewright.runtime.hosts.pooling import WEIGHTS
+from edgewright.models.region.sampling import Regions, moves
 
 if TYPE_CHECKING:
     from edgewright.models.proposals.networks import Look, Proposed
@@ -80,9 +79,7 @@ def _positives(
             continue
         rows = close.new_tensor([row for row, _ in wanted])
         pooled = _pooled(network.look([example], course), regions, rows)
-        centre, size = boxes.centre_and_size(regions.xyxy[rows])
-        deltas = matching.deltas(targets.xyxy[regions.objects[rows]], torch.cat((centre, size, size), 1))
-        both = torch.cat((pooled, deltas * deltas.new_tensor(WEIGHTS)), 1)
+        both = torch.cat((pooled, moves(regions.only(rows), targets)), 1)
         for (row, label), dense, pair in zip(wanted, judge.dense(pooled).cpu().numpy(), both.cpu().numpy()):
             (positives if row >= true else near)[label].append((dense if row >= true else pair).copy())
     return positives, near

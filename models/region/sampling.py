@@ -59,10 +59,10 @@ def balanced(positive: Tensor, negative: Tensor, count: int, share: float) -> Te
     return torch.cat((first, second[: count - len(first)]))
 
 
-def at_random(regions: Regions, count: int, share: float = 0.25, low: float = 0.0) -> Regions:
-    """Up to `count` from each picture. Background that overlaps an object by less than `low` is left out."""
-    positive, negative = regions.labels > 0, (regions.labels == 0) & (regions.overlap >= low)
-    return _each_picture(regions, lambda own: balanced(positive & own, negative & own, count, share))
+def at_random(regions: Regions, count: int, share: float = 0.25) -> Regions:
+    """Up to `count` from each picture."""
+    positive = regions.labels > 0
+    return _each_picture(regions, lambda own: balanced(positive & own, ~positive & own, count, share))
 
 
 def hardest(regions: Regions, count: int, losses: Callable[[Regions], dict[str, Tensor]]) -> Regions:
@@ -77,6 +77,13 @@ def _each_picture(regions: Regions, choose: Callable[[Tensor], Tensor]) -> Regio
     return regions.only(torch.cat(chosen)) if chosen else regions
 
 
+def moves(regions: Regions, targets: Targets, weights: Sequence[float] = WEIGHTS) -> Tensor:
+    """The deltas that take each region to its object."""
+    centre, size = boxes.centre_and_size(regions.xyxy)
+    deltas = matching.deltas(targets.xyxy[regions.objects], torch.cat((centre, size, size), 1))
+    return deltas * deltas.new_tensor(weights)
+
+
 def errors(
     logits: Tensor, deltas: Tensor, regions: Regions, targets: Targets, weights: Sequence[float] = WEIGHTS
 ) -> dict[str, Tensor]:
@@ -85,11 +92,10 @@ def errors(
     `logits` and `deltas` are as `runtime.hosts.pooling` takes them, and as a `Predictor` gives them.
     """
     rows = regions.labels.nonzero()[:, 0]
-    centre, size = boxes.centre_and_size(regions.xyxy[rows])
-    wanted = matching.deltas(targets.xyxy[regions.objects[rows]], torch.cat((centre, size, size), 1))
+    wanted = moves(regions.only(rows), targets, weights)
     deltas = deltas.float().unflatten(1, (4, -1))
     own = deltas[rows, :, (regions.labels[rows] - 1).clamp(max=deltas.shape[2] - 1)]
-    box = functional.smooth_l1_loss(own, wanted * wanted.new_tensor(weights), reduction="none", beta=1 / 9).sum(1)
+    box = functional.smooth_l1_loss(own, wanted, reduction="none", beta=1 / 9).sum(1)
     return {
         "class": functional.cross_entropy(functional.pad(logits.float(), (1, 0)), regions.labels, reduction="none"),
         "box": box.new_zeros(len(logits)).index_put((rows,), box),

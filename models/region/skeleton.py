@@ -37,11 +37,10 @@ class Region(Staged):
         heads: Sequence[BoxHead],
         size: int,
         samples: int,
-        rate: float = 2e-3,
     ) -> None:
         """A step of training learns from `samples` regions of each picture."""
         bounded(2048, samples=samples)
-        super().__init__(backbone, Design(Head("boxes", (1,)), lambda *_: {}, 0.5, size, rate=rate))
+        super().__init__(backbone, Design(Head("boxes", (1,)), lambda *_: {}, 0.5, size, rate=2e-3))
         self.neck, self.proposer, self.heads = neck, proposer, nn.ModuleList(heads)
         self.layout, self._samples = proposer.layout, samples
         self.masks: MaskHead | None = None

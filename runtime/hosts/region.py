@@ -16,7 +16,7 @@ import numpy as np
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.fields import checked
 from edgewright.runtime.fit import Canvas, place
-from edgewright.runtime.heads import _logit, _sigmoid
+from edgewright.runtime.heads import gate_floor
 from edgewright.runtime.hosts import pooling
 from edgewright.runtime.hosts.base import Program, Stage
 from edgewright.runtime.nms import areas, nms
@@ -68,7 +68,14 @@ class Regions(Program):
     def __init__(self, spec: Spec, stages: Mapping[str, Stage], tables: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec, stages, tables)
         self._layout = Options(**self.options)
-        self._canvas = Canvas(spec, stages["maps"].input)
+        maps = stages["maps"]
+        counts = [2 * maps.outputs[f"object{level}"].shape[3] for level in range(len(self._layout.anchors))]
+        if (maps.input.shape[1:3], counts) != (
+            (spec.input.height, spec.input.width),
+            [*map(len, self._layout.anchors)],
+        ):
+            raise ValueError("its first graph has another size, or other anchors")
+        self._canvas = Canvas(spec, maps.input)
         sides = (np.reshape(level, (-1, 2)).astype(np.float32) for level in self._layout.anchors)
         self._halves = [np.hstack((-x, x)) / 2 for x in sides]
         self._cascade = [stages[name] for name in sorted(stages) if name.startswith("boxes")]
@@ -105,7 +112,7 @@ class Regions(Program):
             labels = found.labels[start : start + len(stage.input)]
             self._pool(xyxy[start : start + len(labels)], stage.input[: len(labels)])
             logits.append(stage.run(len(labels))["mask"][np.arange(len(labels)), labels])
-        return replace(found, patches=_sigmoid(np.concatenate(logits).astype(np.float32)))
+        return replace(found, patches=_chances(np.concatenate(logits).astype(np.float32)))
 
     def _map(self, name: str, stride: int) -> np.ndarray:
         rows, columns = -(-self._padded // stride)
@@ -115,16 +122,18 @@ class Regions(Program):
         return np.minimum(np.maximum(xyxy, self._start), self._start + self._extent)
 
     def _proposals(self) -> np.ndarray:
-        layout, parts = self._layout, []
+        layout, floor, parts = self._layout, gate_floor(self.spec.head, self._layout.floor), []
         for level, (stride, halves) in enumerate(zip(layout.strides, self._halves)):
             logits, deltas = (self._map(f"{name}{level}", stride) for name in ("object", "delta"))
-            best = rows, columns, anchors = np.unravel_index(_best(logits.ravel(), layout), logits.shape)
+            best = rows, columns, anchors = np.unravel_index(
+                _best(logits.ravel(), floor, layout.candidates), logits.shape
+            )
             # As in torchvision, cells are spread over the padded picture, so a stride of 64 may come out as 61.
             down, across = self._padded // logits.shape[:2]
             xyxy = np.array((columns * across, rows * down) * 2, np.float32).T + halves[anchors]
             parts.append((xyxy, deltas.reshape(*logits.shape, 4)[best], logits[best], np.full(len(rows), level)))
         xyxy, deltas, logits, levels = map(np.concatenate, zip(*parts))
-        found = Detections(self._clipped(pooling.moved(xyxy, deltas, (1,) * 4)), _sigmoid(logits), levels)
+        found = Detections(self._clipped(pooling.moved(xyxy, deltas, (1,) * 4)), _chances(logits), levels)
         found = found[_solid(found.xyxy, 1e-3) & (found.scores >= layout.floor)]
         return found.xyxy[nms(found, PROPOSAL_IOU)[: layout.proposals]]
 
@@ -151,11 +160,14 @@ class Regions(Program):
         pooling.align(maps, levels, xyxy / np.array(strides, np.float32)[levels, None], out)
 
 
-def _best(logits: np.ndarray, layout: Options) -> np.ndarray:
-    rows = np.flatnonzero(logits >= _logit(layout.floor))
-    if len(rows) <= layout.candidates:
-        return rows
-    return np.sort(rows[np.argpartition(logits[rows], -layout.candidates)[-layout.candidates :]])
+def _best(logits: np.ndarray, floor: float, count: int) -> np.ndarray:
+    rows = np.flatnonzero(logits >= floor)
+    return rows if len(rows) <= count else np.sort(rows[np.argpartition(logits[rows], -count)[-count:]])
+
+
+def _chances(logits: np.ndarray) -> np.ndarray:
+    """Each logit is of one class, against its background."""
+    return pooling.probabilities(logits[:, None])[:, 0]
 
 
 def _solid(xyxy: np.ndarray, side: float) -> np.ndarray:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -18,6 +19,7 @@ from edgewright.models.training.batches import Batches
 from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime import InputError
+from edgewright.runtime.errors import EngineError
 from edgewright.runtime.hosts import pooling
 from edgewright.runtime.spec import Input
 from edgewright.verify.progress import silent
@@ -162,6 +164,14 @@ def test_frames_of_any_shape_and_pictures_of_nothing(arch, floor):
         found = detect(np.zeros((height, width * 2, 3), np.uint8)[:, ::2], 0.01)
         assert bool(len(found)) != bool(floor) or height == 2
         assert not network.masked or found.masks.shape == (len(found), height, width)
+
+
+def test_anchors_that_are_not_the_graphs_are_refused():
+    network = build("faster_rcnn-lite", 2, config={"backbone": "edgenet", "width": 16, "hidden": 16}).eval()
+    spec = network.spec(2, 64, 64)
+    host = replace(spec.host, options=spec.host.options | {"anchors": [[9, 9] * 7] * 3})
+    with pytest.raises(EngineError, match="other anchors"):
+        pipeline(network, replace(spec, host=host))(np.zeros((64, 64, 3), np.uint8), 0.25)
 
 
 def triangles(folder, masks=True):
