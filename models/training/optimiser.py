@@ -15,6 +15,8 @@ _DECAY, _MOMENTUM = 0.05, 0.9
 _WARM_UP, _HELD, _FLOOR = 0.03, 0.3, 0.02
 # A backbone that has already learnt something moves more slowly.
 _GENTLY = 0.2
+# A dense layer of more weights is evened out in bands of rows. Whole, a box head's would cost more than the step itself.
+_WIDE, _BAND = 2**22, 64
 
 
 def schedule(done: float) -> float:
@@ -64,6 +66,8 @@ def _orthogonal(step: Tensor) -> Tensor:
     # Channels last, as the kernels are stored, so that nothing is copied.
     stored = step.movedim(1, -1)
     x = stored.flatten(1)
+    if step.ndim == 2 and step.numel() > _WIDE and len(step) > _BAND:
+        return torch.cat([_orthogonal(band) for band in step.split(_BAND)])
     tall = x.shape[0] > x.shape[1]
     x = (x.T if tall else x) / (x.norm() + 1e-12)
     for _ in range(5):

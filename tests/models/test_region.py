@@ -15,6 +15,7 @@ from edgewright.models.network import Targets, merge
 from edgewright.models.parts.backbone import from_timm
 from edgewright.models.region import resnets, sampling
 from edgewright.models.region.skeleton import mask_targets
+from edgewright.models.training import optimiser
 from edgewright.models.training.batches import Batches
 from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.validation import pipeline
@@ -205,3 +206,10 @@ def test_masks_follow_their_objects_through_the_augmentation(tmp_path):
 def test_mask_rcnn_says_that_boxes_are_not_enough(tmp_path):
     with pytest.raises(InputError, match="mask_rcnn learns masks, and these labels have only boxes"):
         triangles(tmp_path, masks=False).add_masks("mask_rcnn")
+
+
+def test_a_wide_dense_layer_takes_even_steps_in_bands():
+    torch.manual_seed(0)
+    step = optimiser._orthogonal(torch.randn(128, 1) * torch.randn(40_000) + 0.05 * torch.randn(128, 40_000))
+    values = torch.linalg.svdvals(step.view(2, 64, -1)) / (0.2 * 40_000**0.5)
+    assert 0.5 < values.min() <= values.max() < 1.3
