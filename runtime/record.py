@@ -27,21 +27,11 @@ class Subject(NamedTuple):
 
 
 @dataclass
-class Result:
-    """One engine on one device. mAP values are points, and None where the pictures had no labels."""
+class Parity:
+    """What judging gives. mAP values are points, and None where the pictures had no labels."""
 
-    name: str
-    """The target's."""
-    precision: str
-    engine: str
-    input: str
-    """Width and height that a frame is fitted into."""
-    graphs: list[str]
-    identity: str
     verdict: str = "unverified"
     reasons: list[str] = field(default_factory=list)
-    pictures: int = 0
-    max_drop: float | None = None
     reference_map: float | None = None
     map: float | None = None
     drop: float | None = None
@@ -49,16 +39,6 @@ class Result:
     disagreement: float | None = None
     """The measure that decides when there are no labels, in percent."""
     disagreement_interval: list[float] | None = None
-    fps: float | None = None
-    int8_share: float | None = None
-    engine_version: str | None = None
-    threads: int = 0
-    device: str | None = None
-    stages_ms: dict[str, float] | None = None
-    float_layers: list[str] | None = None
-    """In an INT8 engine, the layers that are not."""
-    facts: dict[str, str] | None = None
-    """GPU, versions, power mode, watts and temperature, where the device tells them."""
     reference_mask_map: float | None = None
     mask_map: float | None = None
     mask_drop: float | None = None
@@ -70,6 +50,36 @@ class Result:
     """From the reference's, in percent of the distance between the eyes, or of the box's size."""
     landmark_error_interval: list[float] | None = None
     landmark_limit: float | None = None
+
+
+@dataclass
+class _Engine:
+    name: str
+    """The target's."""
+    precision: str
+    engine: str
+    input: str
+    """Width and height that a frame is fitted into."""
+    graphs: list[str]
+    identity: str
+
+
+@dataclass
+class Result(Parity, _Engine):
+    """One engine on one device."""
+
+    pictures: int = 0
+    max_drop: float | None = None
+    fps: float | None = None
+    int8_share: float | None = None
+    engine_version: str | None = None
+    threads: int = 0
+    device: str | None = None
+    stages_ms: dict[str, float] | None = None
+    float_layers: list[str] | None = None
+    """In an INT8 engine, the layers that are not."""
+    facts: dict[str, str] | None = None
+    """GPU, versions, power mode, watts and temperature, where the device tells them."""
 
     @property
     def subject(self) -> Subject:

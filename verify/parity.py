@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import NamedTuple, Sequence
 
 import numpy as np
 
 from edgewright.runtime.detections import Detections
+from edgewright.runtime.record import Parity
 from edgewright.verify import landmarks
 from edgewright.verify.agreement import CONFIDENT, astray, classes_gone
 from edgewright.verify.draws import Draws, Estimate
@@ -22,27 +22,6 @@ MIN_UNITS, MAX_RECALL_LOSS = 10, 10.0
 
 _MIN_BOXES, MIN_MAP = 15, 2.0
 _MAX_EXTRA_BOXES = 25.0
-
-
-@dataclass
-class Parity:
-    verdict: str = "pass"
-    reasons: list[str] = field(default_factory=list)
-    reference_map: float | None = None
-    map: float | None = None
-    drop: float | None = None
-    drop_interval: list[float] | None = None
-    disagreement: float | None = None
-    disagreement_interval: list[float] | None = None
-    reference_mask_map: float | None = None
-    mask_map: float | None = None
-    mask_drop: float | None = None
-    mask_drop_interval: list[float] | None = None
-    mask_disagreement: float | None = None
-    mask_disagreement_interval: list[float] | None = None
-    landmark_error: float | None = None
-    landmark_error_interval: list[float] | None = None
-    landmark_limit: float | None = None
 
 
 class _Held(NamedTuple):
@@ -68,7 +47,7 @@ def judge(
     """Pictures that share a unit are resampled together. A `second_try` on them needs 99% confidence to pass."""
     draws = Draws(units)
     unit, count = draws.unit, draws.count
-    parity = Parity()
+    parity = Parity("pass")
     before, after = (np.array([(f.scores >= WORKING_SCORE).sum() for f in side]) for side in (reference, candidate))
     if truths is None:
         loss = draws.estimate(draws.percent(*astray(reference, candidate)))
