@@ -72,7 +72,7 @@ def export(path: Path, size: tuple[int, int] | None = None) -> Exported | Stages
             blocks = _blocks(stage.shape)
             sample = stage.prepared(blocks if stage.pixels else blocks / 255, spec)
             graphs[name] = _traced(path, stage.layers.eval(), saved.arch, spec, sample, stage.outputs), stage.pixels
-        limit = isinstance(network, Fitted) and not network.padded
+        limit = isinstance(network, Fitted)
         return Stages(saved.arch, spec, graphs, network.tables(), digest.hexdigest(), limit)
     names = [f"{role}{level}" for level in range(len(spec.head.strides)) for role in ("box", "class")]
     return _traced(path, network, saved.arch, spec, _picture(spec), names)._replace(weights=digest.hexdigest())
