@@ -15,7 +15,7 @@ _DECAY, _MOMENTUM = 0.05, 0.9
 _WARM_UP, _HELD, _FLOOR = 0.03, 0.3, 0.02
 # A backbone that has already learnt something moves more slowly.
 _GENTLY = 0.2
-# A dense layer of more weights is evened out in bands of rows. Whole, a box head's would cost more than the step itself.
+# A dense layer of more weights is evened out in bands of rows. Whole, it would cost more than the step itself.
 _WIDE, _BAND = 2**22, 64
 
 
