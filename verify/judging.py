@@ -28,6 +28,8 @@ from edgewright.verify.stored import opened
 
 # A rival must beat the default thread count by more than timing noise.
 _CLEARLY_FASTER = 0.93
+# The first choice loses only in the longer race. A moment's load can decide a short one, and a loser leaves the bundle.
+_ROUNDS = 5, 60
 # In a manifest's `made`: the targets whose INT8 was tuned, which is done after plain INT8 has been judged.
 TUNED = "tuned"
 
@@ -108,9 +110,13 @@ class Judge:
             rivals[index] = timing.at_work(pipeline)
         if len(frames) > 1:
             frames = timing.affordable(frames, timing.race({0: rivals[0]}, frames[:1], 1)[0])
-        seconds = timing.race(rivals, frames)
         handicap = [1 / _CLEARLY_FASTER if choice.threads else 1 for choice in choices]
-        return [choices[index] for index in sorted(seconds, key=lambda index: seconds[index] * handicap[index])]
+        for rounds in _ROUNDS:
+            seconds = timing.race(rivals, frames, rounds)
+            order = np.argsort(np.multiply(list(seconds.values()), handicap), kind="stable")
+            if order[0] == 0:
+                break
+        return [choices[index] for index in order]
 
     def _tuned(self, choice: Choice) -> Choice:
         if choice.engine not in ENGINES:

@@ -145,7 +145,10 @@ def test_outputs_as_detrs(pictures, tmp_path):
 def test_a_real_ssd(shared):
     model = shared / "models/ultraface_rfb_320.onnx"
     report = export.verify_engine(model, model, shared / "data/faces", runtime="openvino")
-    assert report.targets[0].reference_map > 30 and abs(report.targets[0].drop) < 0.5
+    (result,) = report.targets
+    # Where the CPU has bfloat16, OpenVINO computes in it, and one face of these few is worth a point.
+    limit = {"f32": 0.5, "bf16": 2}[result.facts["float layers are computed in"]]
+    assert result.reference_map > 30 and abs(result.drop) < limit
     assert "source's own: 4,420 predictions with class scores; boxes as corners in fractions" in report.notes[1]
 
 
