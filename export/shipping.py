@@ -14,6 +14,7 @@ from edgewright.export.request import Request
 from edgewright.export.write import Draft
 from edgewright.runtime.bundle import Variant
 from edgewright.runtime.engines import NO_GRAPH
+from edgewright.runtime.engines.base import BF16
 from edgewright.runtime.record import Choice, Result, unjudged
 from edgewright.verify.judging import Judge
 from edgewright.verify.outcome import Report
@@ -36,6 +37,8 @@ class Offer:
 def make_offer(draft: Draft, candidates: Offering, request: Request, progress: Progress) -> Offer:
     target, precisions = candidates.target, request.precisions(candidates.target)
     made = [candidates.reduced(name, request.seed, progress, request.tune) for name in precisions if name != "fp32"]
+    if target.bfloat16 and len(precisions) > 1:
+        made.append(Candidate(BF16, candidates.shaped))
     if "fp32" in precisions:
         # On an accelerator, one more variant would cost minutes of building.
         spare = target.cpu and candidates.shaped is not candidates.whole
@@ -55,8 +58,8 @@ def ship(judge: Judge, offer: Offer, min_fps: float | None, report: Report) -> l
     if not target.here:
         return _simulated(judge, offer, report)
     *rejected, result = judge.decide([Choice(variant, e) for variant in offer.variants for e in variant.engines])
-    first = next(iter(rejected), result)
-    if _lost(first) and first.precision == offer.variants[0].precision:
+    first = next((one for one in (*rejected, result) if one.precision == offer.variants[0].precision), None)
+    if first and _lost(first):
         first.reasons.append(diagnose(offer.candidates, offer.made[0], first.engine))
     if result.precision != offer.variants[0].precision == "int8":
         report.notes.append(_why_float(result, rejected))

@@ -10,7 +10,7 @@ from typing import Any
 from edgewright.export import operators, passes
 from edgewright.export.quantise import scheme
 from edgewright.runtime import engines
-from edgewright.runtime.device import machine
+from edgewright.runtime.device import machine, this_device
 from edgewright.runtime.errors import InputError, gist
 from edgewright.verify.formats.syntax import read_yaml
 
@@ -53,6 +53,11 @@ class Target:
     def here(self) -> bool:
         """Whether this machine is such a device, so that `convert` can give a real verdict."""
         return self.machine in (None, machine()) and engines.installed(self.engines[0])
+
+    @property
+    def bfloat16(self) -> bool:
+        """Whether its float graphs can run faster in bfloat16, and be judged so here. The graph does not say so."""
+        return self.here and "openvino" in self.engines and self.outputs == "logits" and this_device().bfloat16
 
     @property
     def typed(self) -> bool:

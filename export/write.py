@@ -29,6 +29,7 @@ from edgewright.runtime.bundle import (
     read_manifest,
 )
 from edgewright.runtime.engines import ENGINES, NO_GRAPH
+from edgewright.runtime.engines.base import BF16
 from edgewright.runtime.errors import BundleError, InputError
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.report import REPORT, is_ours
@@ -88,8 +89,8 @@ class Draft:
         self, model: Model | HostedModel, target: Target | None, precision: str, work: dict[str, int]
     ) -> Variant:
         """Without a target, as the reference."""
-        given = model.spec.input
-        stem = f"{folder_of(target) if target else 'reference'}/{precision}-{given.width}x{given.height}"
+        given, stored = model.spec.input, "fp32" if precision == BF16 else precision
+        stem = f"{folder_of(target) if target else 'reference'}/{stored}-{given.width}x{given.height}"
         variant = Variant("reference", precision, ENGINES, given, (), work, exact=model.exact)
         if isinstance(model, HostedModel):
             variant = self._with_stages(variant, model, stem)
@@ -98,7 +99,7 @@ class Draft:
         if not target:
             return variant
         self._offered.update(variant.files)
-        engines = target.engines[:1] if precision == "int8" else target.engines
+        engines = {"int8": target.engines[:1], BF16: ("openvino",)}.get(precision, target.engines)
         return replace(variant, target=target.name, engines=engines, machine=target.machine, tensorrt=target.tensorrt)
 
     def _with_windows(self, variant: Variant, model: Model, stem: str) -> Variant:

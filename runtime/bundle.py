@@ -16,7 +16,7 @@ import numpy as np
 from edgewright.runtime import engines
 from edgewright.runtime.contained import is_inside, names_other_files
 from edgewright.runtime.device import this_device
-from edgewright.runtime.engines import Settings
+from edgewright.runtime.engines.base import BF16, Settings
 from edgewright.runtime.errors import BundleError, InputError, gist
 from edgewright.runtime.fields import checked
 from edgewright.runtime.fit import Window
@@ -144,7 +144,9 @@ class Bundle:
         facts = (spec.head, spec.iou, len(spec.names), variant.input, [self.manifest.files[f] for f in variant.files])
         stages = [graph.stage for graph in variant.graphs]
         host = (json.dumps(asdict(spec.host), sort_keys=True), *stages) if spec.host else ()
-        return hashlib.sha256(repr((*facts, *spec.head.spreads, *host)).encode()).hexdigest()[:16]
+        # Every other precision has files of its own.
+        rounded = [BF16] * (variant.precision == BF16)
+        return hashlib.sha256(repr((*facts, *spec.head.spreads, *host, *rounded)).encode()).hexdigest()[:16]
 
     def pipeline(self, variant: Variant, engine: str, settings: Settings, cached: bool = True) -> Pipeline:
         # Read now: the folder may have been replaced by the time a frame first needs one of them.

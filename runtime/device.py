@@ -27,6 +27,11 @@ class Device(NamedTuple):
         digest = hashlib.sha256(repr((self.name, self.features)).encode()).hexdigest()[:8]
         return f"{slug(self.name)}-{digest}"
 
+    @property
+    def bfloat16(self) -> bool:
+        """CPUs with AMX have this flag too."""
+        return "avx512_bf16" in self.features
+
     def __str__(self) -> str:
         return f"{self.name} ({', '.join([f'{self.cores} cores', *self.features])})"
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from edgewright.runtime import engines
 from edgewright.runtime.bundle import VERDICTS, Bundle, Variant
 from edgewright.runtime.device import machine, this_device
+from edgewright.runtime.engines.base import BF16
 from edgewright.runtime.errors import BundleError, InputError, MissingExtraError, gist
 from edgewright.runtime.fields import checked
 from edgewright.runtime.files import new_file
@@ -193,6 +194,8 @@ def obstacle(choice: Choice) -> str | None:
     """Why this device cannot run a choice, if it cannot."""
     if not engines.installed(choice.engine):
         return engines.missing(choice.engine) or f"{choice.engine} is not installed"
+    if choice.variant.precision == BF16 and not this_device().bfloat16:
+        return "this CPU has no bfloat16"
     # TensorRT 8 would read FP16 scales as FP32, and build the wrong network without a word.
     if choice.variant.tensorrt >= (10, 0) and _tensorrt() < (10, 0):
         return "made for TensorRT 10 or newer, and this is 8; convert for this device's version (see `edgewright list`)"

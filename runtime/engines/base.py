@@ -13,6 +13,8 @@ ON_DEMAND = "rows"
 """An output that an engine with memory of its own copies back only when `Session.fetch` is called."""
 EXACT = "fp32."
 """Nodes whose names start so, such as those of a decode, have to stay FP32."""
+BF16 = "bf16"
+"""The precision of an FP32 graph that OpenVINO is told to compute in bfloat16."""
 
 
 @dataclass(frozen=True)

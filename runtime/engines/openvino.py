@@ -13,7 +13,7 @@ import numpy as np
 
 from edgewright.runtime.device import slug
 from edgewright.runtime.engines import cache as built
-from edgewright.runtime.engines.base import Engine, Session, Settings
+from edgewright.runtime.engines.base import BF16, Engine, Session, Settings
 from edgewright.runtime.errors import require
 from edgewright.runtime.files import new_folder
 
@@ -31,7 +31,8 @@ class Adapter(Engine):
 
     def __init__(self, graph: bytes, settings: Settings, cache: Path | None = None) -> None:
         config = {"PERFORMANCE_HINT": "LATENCY", **self._config(settings)}
-        compiled = cache / f"threads{settings.threads}-streams{settings.streams}.blob" if cache else None
+        name = f"threads{settings.threads}-streams{settings.streams}" + f"-{BF16}" * (settings.precision == BF16)
+        compiled = cache / f"{name}.blob" if cache else None
         blob = built.fetch(compiled)
         if blob:
             with suppress(RuntimeError):  # Another build or driver refuses it, so it is built again.
@@ -56,8 +57,8 @@ class Adapter(Engine):
         return {
             "NUM_STREAMS": str(settings.streams),
             "INFERENCE_NUM_THREADS": str(settings.threads),
-            # Left alone, OpenVINO computes float layers in bf16 on AMX, and in FP16 on Arm.
-            "INFERENCE_PRECISION_HINT": "f32",
+            # Left alone, OpenVINO computes float layers in bfloat16 where it can, and in FP16 on Arm.
+            "INFERENCE_PRECISION_HINT": BF16 if settings.precision == BF16 else "f32",
             # Pinning would change the affinity of the application's own thread.
             "ENABLE_CPU_PINNING": "NO",
         }

@@ -7,6 +7,7 @@ import pytest
 
 from edgewright.export import candidates, convert
 from edgewright.runtime import BundleError, Detector, InputError, engines
+from edgewright.runtime.device import Device, this_device
 from edgewright.verify import verify
 from edgewright.verify.metrics import iou
 
@@ -21,6 +22,7 @@ def model(shared, monkeypatch):
     monkeypatch.setattr("edgewright.verify.judging.Judge.fps", lambda _, pipeline: 25_600 / pipeline.spec.input.width)
     # The boldest variant wins, so that no test depends on timing.
     monkeypatch.setattr("edgewright.verify.judging.Judge.ranked", lambda _, choices: choices)
+    monkeypatch.setattr(Device, "bfloat16", False)
     return shared / "models/nanodet_m_320.onnx"
 
 
@@ -69,6 +71,22 @@ def test_auto_ships_float_when_int8_fails_and_says_why(broken_int8, model, calib
     assert Detector(tmp_path / "out").result.precision == "fp32"
 
 
+def test_bfloat16_has_a_verdict_of_its_own_and_only_on_a_cpu_that_has_it(
+    broken_int8, model, calib, val, picture, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Device, "bfloat16", True)
+    (result,) = convert(model, tmp_path / "out", calib=calib, data=val, max_drop=3).targets
+    rounded = Detector(tmp_path / "out")
+    assert (result.precision, result.verdict, rounded.result.precision) == ("bf16", "pass", "bf16")
+    monkeypatch.setattr(Device, "bfloat16", False)
+    exact = Detector(tmp_path / "out")
+    assert (exact.result.precision, exact.verdict) == ("fp32", "unverified")
+    # On the full input, they share a graph and a cache folder. Without the instructions, OpenVINO keeps FP32.
+    square = cv2.resize(cv2.imread(str(picture)), (320, 320))
+    moved = abs(rounded(square).scores[0] - exact(square).scores[0])
+    assert moved < 0.03 and (moved > 1e-5) == ("avx512_bf16" in this_device().features)
+
+
 def test_an_int8_bundle_that_failed_is_never_run(broken_int8, model, calib, val, tmp_path):
     assert convert(model, tmp_path / "out", calib=calib, data=val, precision="int8").targets[0].verdict == "fail"
     assert verify(tmp_path / "out").targets[0].verdict == "fail"
@@ -97,6 +115,15 @@ def test_fp16_and_a_target_that_is_not_here(model, calib, val, tmp_path):
     ]
     assert abs(report.targets[0].drop) < 0.5
     assert Detector(tmp_path / "out").result.name == "cpu"
+
+
+def test_a_disturbed_race_is_run_again(shared, tmp_path, monkeypatch):
+    def race(rivals, frames, rounds):
+        return {key: 0.01 * (1 + key) ** (1 if rounds > 5 else -1) for key in rivals}
+
+    monkeypatch.setattr("edgewright.verify.timing.race", race)
+    (result,) = convert(shared / "models/fastestdet.onnx", tmp_path / "out").targets
+    assert (result.engine, result.threads) == ("openvino", 0)
 
 
 def test_an_unreachable_rate_fails_and_shows_the_trade(model, val, tmp_path):
