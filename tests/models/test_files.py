@@ -126,8 +126,9 @@ def test_other_files_get_their_cause(model, tmp_path):
 
 @pytest.mark.parametrize(("arch", "digest"), LAYERS)
 def test_released_architectures_keep_their_weights_names_and_shapes(arch, digest):
+    classes = 1 if arch.startswith(("mtcnn", "hands")) else 3
     with torch.device("meta"):
-        layers = sorted((name, list(value.shape)) for name, value in build(arch, 3).state_dict().items())
+        layers = sorted((name, list(value.shape)) for name, value in build(arch, classes).state_dict().items())
     assert hashlib.sha256(json.dumps(layers).encode()).hexdigest()[:16] == digest
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
+import gestures
 import numpy as np
 import pytest
 
@@ -158,6 +159,18 @@ def test_a_bundle_of_format_3_keeps_its_boxes_and_its_verdict(tmp_path):
     (result,) = all_results(bundle)
     assert (result.verdict, result.identity) == ("pass", bundle.identity(bundle.manifest.variants[0]))
     assert len(Reference(bundle).pack()["keys"]) == result.pictures == 16
+
+
+@pytest.mark.parametrize(
+    ("kind", "left", "score"), [("dpm", 36.57, 0.918), ("hog", 36.97, 0.932), ("hands", 37.33, 0.996)]
+)
+def test_a_bundle_of_format_4_keeps_its_boxes(kind, left, score, tmp_path):
+    """Host programs that learnt rendered hands. The figures are what that release found."""
+    if kind == "hog" and not hasattr(cv2, "HOGDescriptor"):
+        pytest.skip("this OpenCV has no HOG")
+    folder = shutil.copytree(Path(__file__).parent / "format4" / kind, tmp_path / "old")
+    found = Detector(folder)(gestures.render(100, odd=False)[0])
+    assert (len(found), found.xyxy[0, 0], found.scores[0]) == pytest.approx((1, left, score), rel=0.01)
 
 
 def test_an_interrupted_write_leaves_the_old_folder(tmp_path):
