@@ -18,6 +18,7 @@ from edgewright.runtime.engines.base import BF16
 from edgewright.runtime.record import Choice, Result, unjudged
 from edgewright.verify.judging import Judge
 from edgewright.verify.outcome import Report
+from edgewright.verify.parity import lost
 from edgewright.verify.progress import Progress
 from edgewright.verify.reference import bulk
 
@@ -59,7 +60,7 @@ def ship(judge: Judge, offer: Offer, min_fps: float | None, report: Report) -> l
         return _simulated(judge, offer, report)
     *rejected, result = judge.decide([Choice(variant, e) for variant in offer.variants for e in variant.engines])
     first = next((one for one in (*rejected, result) if one.precision == offer.variants[0].precision), None)
-    if first and _lost(first):
+    if first and lost(first):
         first.reasons.append(diagnose(offer.candidates, offer.made[0], first.engine))
     if result.precision != offer.variants[0].precision == "int8":
         report.notes.append(_why_float(result, rejected))
@@ -92,7 +93,7 @@ def _simulated(judge: Judge, offer: Offer, report: Report) -> list[Variant]:
         blank = unjudged(judge.bundle, variant, variant.engines[0])
         result = simulate(judge, blank, candidates.ended(candidate.model))
         passed = result.verdict in ("pass", "unverified")
-        if _lost(result) and variant is offer.variants[0]:
+        if lost(result) and variant is offer.variants[0]:
             result.reasons.append(diagnose(candidates, candidate, None))
         if passed or (variant is offer.variants[-1] and not kept):
             kept.append((variant, as_unverified(result)))
@@ -137,15 +138,14 @@ def _shrink(judge: Judge, offer: Offer, full: Result, min_fps: float, rejected: 
     return full
 
 
-def _lost(result: Result) -> bool:
-    """Whether accuracy is what kept it from passing, and not too few pictures or a blind reference."""
-    return result.verdict == "fail" or any("against a limit" in reason for reason in result.reasons)
-
-
 def _why_float(shipped: Result, rejected: list[Result]) -> str:
     int8 = next((result for result in rejected if result.precision == "int8"), None)
     if int8 is None or int8.fps is None:
         return f"float is shipped, because INT8 {'does not build' if int8 else 'is no faster'} on this machine"
     gain = int8.fps / (shipped.fps or 1)
-    note = f"float is shipped, because the verdict on INT8 is {int8.verdict}; INT8 would run {gain:.1f}× as fast"
-    return note + ", and --precision int8 ships it unproved" * (int8.verdict == "inconclusive" and gain > 1)
+    note = f"float is shipped, because the verdict on INT8 is {int8.verdict}"
+    # The two were timed minutes apart, so on a busy machine the faster can seem the slower.
+    if gain <= 1:
+        return note
+    note += f"; INT8 would run {gain:.1f}× as fast"
+    return note + ", and --precision int8 ships it unproved" * (int8.verdict == "inconclusive")

@@ -143,3 +143,10 @@ def random_boxes(random, count, classes=3, side=200.0):
     return Detections(
         np.hstack([corner, corner + size]).astype("f"), scores.astype("f"), random.integers(classes, size=count)
     )
+
+
+def outputs_of(engine, pixels):
+    session = engine.session()
+    session.input[:] = pixels
+    session.run()
+    return {name: value.copy() for name, value in session.outputs.items()}

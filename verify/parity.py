@@ -22,6 +22,7 @@ MIN_UNITS, MAX_RECALL_LOSS = 10, 10.0
 
 _MIN_BOXES, MIN_MAP = 15, 2.0
 _MAX_EXTRA_BOXES = 25.0
+_AGAINST = "against a limit of"
 
 
 class _Held(NamedTuple):
@@ -32,7 +33,12 @@ class _Held(NamedTuple):
     limit: float
 
     def __str__(self) -> str:
-        return f"{self.told} ({self.loss.low:.2f} to {self.loss.high:.2f}), against a limit of {self.limit:g}"
+        return f"{self.told} ({self.loss.low:.2f} to {self.loss.high:.2f}), {_AGAINST} {self.limit:g}"
+
+
+def lost(parity: Parity) -> bool:
+    """Whether accuracy is what kept it from passing, and not too few pictures or a blind reference."""
+    return parity.verdict == "fail" or any(_AGAINST in reason for reason in parity.reasons)
 
 
 def judge(

@@ -120,10 +120,7 @@ def test_a_transformer_with_outliers_follows_float_in_int8(tmp_path, pictures, m
     expected, results = literal(model.graph)({"image": pixels}), [literal(int8.graph)({"image": pixels})]
     if TARGETS[target].cpu:
         engine = int8.pipeline(target).engine(0)
-        session = engine.session()
-        session.input[:] = pixels
-        session.run()
-        results.append(session.outputs)
+        results.append(toys.outputs_of(engine, pixels))
         weighted = [node.output for node in model.graph.nodes if products.weights(model.graph, node)]
         assert len(weighted) == 7 and len(engine.int8_layers().intersection(weighted)) >= 6
     for result in results:

@@ -60,10 +60,7 @@ def test_int8_follows_float_in_each_scheme(pictures, tmp_path, target, uneven):
     expected, results = literal(model.graph)({"image": pixels}), [literal(int8.graph)({"image": pixels})]
     if TARGETS[target].cpu:
         engine = int8.pipeline(target).engine(0)
-        session = engine.session()
-        session.input[:] = pixels
-        session.run()
-        results.append(session.outputs)
+        results.append(toys.outputs_of(engine, pixels))
         work = model.graph.multiply_adds()
         assert sum(work.get(name, 0) for name in engine.int8_layers()) >= 0.9 * sum(work.values())
     for result in results:
