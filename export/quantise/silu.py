@@ -1,7 +1,7 @@
 """A stand-in for SiLU, and for Mish, that needs no exponential.
 
 In an INT8 detector on a CPU, SiLU takes up to two fifths of the time. Hard-swish alone is too coarse a substitute. With
-a PReLU on each side of it, and constants fitted to the values that each channel really takes, the error is of the
+a leaky ReLU on each side of it, and constants fitted to the values that each channel really takes, the error is of the
 order of the rounding to eight bits that follows. The engine fuses the whole chain into the convolution.
 """
 
@@ -18,6 +18,8 @@ from edgewright.export.quantise.statistics import Statistics
 
 # The fit for a broad bell of inputs, in the order of `_chain`'s parameters. Each channel starts from it.
 _START = (1.4694, 1.8744, 0.3915, -1.666, -3.073, 0.8325, 0.7067, 1.752)
+# A layer's channels share the slopes. With AVX-512, a slope for each channel takes longer than SiLU itself.
+_SLOPES = [2, 5]
 _QUANTILES, _TAIL_POINTS = 48, 16
 # The weight of points spread evenly over a channel's whole range. Rare, large values are where objects are.
 _TAIL_WEIGHT = 0.05
@@ -61,8 +63,10 @@ def fit(
     for name, parts in samples.items():
         common = np.quantile(np.concatenate(parts, 1), (np.arange(_QUANTILES) + 0.5) / _QUANTILES, axis=1)
         rare = np.linspace(statistics[name].low, statistics[name].high, _TAIL_POINTS)
-        mish = consumers[name][0].op != "Sigmoid"
-        parameters[name] = _least_squares(np.concatenate([common, rare]).T, weights, mish)
+        x, mish = np.concatenate([common, rare]).T, consumers[name][0].op != "Sigmoid"
+        wanted = x * np.tanh(np.logaddexp(0, x)) if mish else x * (np.tanh(x / 2) + 1) / 2
+        typical = np.median(_least_squares(x, wanted, weights, np.array(_START), []), 0)
+        parameters[name] = _least_squares(x, wanted, weights, typical, _SLOPES)
     return parameters
 
 
@@ -76,9 +80,9 @@ def substitute(graph: Graph, parameters: Mapping[str, np.ndarray]) -> dict[str, 
         weight, bias = graph.weights(conv)
         gains[name] = Gain(gain.ravel(), offset.ravel())
         graph.set_weights(conv, weight * gain[..., None], bias * gain.ravel() + offset.ravel())
-        x = graph.add("Add", [graph.add("PRelu", [name, graph.constant(slope)]), graph.constant(middle[None])])
+        x = graph.add("Add", [graph.add("LeakyRelu", [name], alpha=slope.item(0)), graph.constant(middle[None])])
         x = graph.add("Add", [graph.add("HardSwish", [x]), graph.constant(bend[None])])
-        x = graph.add("PRelu", [x, graph.constant(last_slope)])
+        x = graph.add("LeakyRelu", [x], alpha=last_slope.item(0))
         # The factor and shift that lead up to a Q join ours.
         scale, shift = scale[None], shift[None]
         while len(users := consumers[last.output]) == 1 and users[0].op in ("Mul", "Add"):
@@ -110,12 +114,14 @@ def _chain(parameters: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return third * by_third + shift, np.stack(derivatives, 1)
 
 
-def _least_squares(x: np.ndarray, weights: np.ndarray, mish: bool) -> np.ndarray:
-    """Levenberg-Marquardt, for all channels at once."""
-    wanted = x * np.tanh(np.logaddexp(0, x)) if mish else x * (np.tanh(x / 2) + 1) / 2
-    parameters, damping = np.tile(_START, (len(x), 1)), np.full((len(x), 1, 1), 1e-2)
+def _least_squares(
+    x: np.ndarray, wanted: np.ndarray, weights: np.ndarray, start: np.ndarray, held: list[int]
+) -> np.ndarray:
+    """Levenberg-Marquardt, for all channels at once. The parameters that are `held` stay as they start."""
+    parameters, damping = np.tile(start, (len(x), 1)), np.full((len(x), 1, 1), 1e-2)
     values, derivatives = _chain(parameters, x)
     for _ in range(_STEPS):
+        derivatives[:, held] = 0
         weighted = derivatives * weights
         curvature = weighted @ derivatives.swapaxes(1, 2)
         curvature += damping * (curvature + 1e-4) * np.eye(len(_START))
