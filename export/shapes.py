@@ -14,7 +14,7 @@ from edgewright.export.graph import Graph
 from edgewright.export.model import Model
 from edgewright.export.passes.channels import POOLS
 from edgewright.export.passes.spelling import POINTWISE
-from edgewright.runtime.fit import Window, choose, place
+from edgewright.runtime.fit import Window, place
 from edgewright.runtime.spec import Spec
 
 _MAX_SHAPES = 4
@@ -63,29 +63,36 @@ def with_shapes(model: Model, frame_sizes: Iterable[tuple[int, int]]) -> Model:
     cell = _coarsest_stride(model)
     needs = Counter(_least_window(model.spec, cell, *size) for size in frame_sizes)
     windows = [model.windows[-1]]
-
-    def work(offered: list[Window]) -> int:
-        fitting = ([w.width * w.height for w in offered if w.width >= x and w.height >= y] for x, y in needs)
-        return sum(min(areas) * count for areas, count in zip(fitting, needs.values()))
-
     while needs and len(windows) <= _MAX_SHAPES:
-        best = min(sorted(needs), key=lambda window: work([*windows, window]))
-        if work([*windows, best]) > work(windows) * (1 - _WORTH):
+        best = min(sorted(needs), key=lambda window: _work(needs, [*windows, window]))
+        if _work(needs, [*windows, best]) > _work(needs, windows) * (1 - _WORTH):
             break
         windows.append(best)
     return replace(model, shapes=tuple(w for w in windows[1:] if open_sized(model) or _fits(model, w)))
 
 
 def trimmed(model: Model, frame_sizes: Sequence[tuple[int, int]]) -> Model:
-    """Cut each window's last cell down to what its frames reach, where the graph can take maps of odd sizes.
+    """Cut each window's last cell down to what most of its frames reach, where the graph can take maps of odd sizes.
 
     This comes last, since the graph of such a window no longer takes any other.
     """
-    needs: list[list[Window]] = [[] for _ in model.windows]
-    for size in frame_sizes:
-        needs[choose(model.spec, model.windows, *size)[0]].append(_least_window(model.spec, _TRIM_TO, *size))
-    shapes = [Window(*map(max, zip(*least))) for least in needs[:-1] if least]
-    return replace(model, shapes=tuple(shapes)) if all(_fits(model, window) for window in shapes) else model
+    needs = Counter(_least_window(model.spec, _TRIM_TO, *size) for size in frame_sizes)
+    windows = list(model.windows)
+    for index, window in enumerate(model.shapes):
+        others = windows[:index] + windows[index + 1 :]
+        cuts = [window, *(need for need in sorted(needs) if _holds(window, need))]
+        windows[index] = min((_work(needs, [*others, cut]), rank, cut) for rank, cut in enumerate(cuts))[2]
+    shapes = tuple(windows[:-1])
+    return replace(model, shapes=shapes) if all(_fits(model, window) for window in shapes) else model
+
+
+def _work(needs: Counter[Window], offered: list[Window]) -> int:
+    """The pixels that are computed, if each frame takes the smallest window that holds it."""
+    return sum(min(w.width * w.height for w in offered if _holds(w, need)) * count for need, count in needs.items())
+
+
+def _holds(window: Window, need: Window) -> bool:
+    return window.width >= need.width and window.height >= need.height
 
 
 def _coarsest_stride(model: Model) -> int:
