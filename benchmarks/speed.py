@@ -23,7 +23,8 @@ from edgewright.runtime.device import this_device
 from edgewright.verify import bench, verify
 from edgewright.verify.timing import race
 
-FRAMES, ROUNDS = 48, 7
+# A shared machine's speed changes within seconds, so short races are repeated, and the middle one counts.
+FRAMES, ROUNDS, RACES = 48, 3, 11
 FIRST_BOXES = """
 import re, sys
 from edgewright.runtime import Detector
@@ -72,10 +73,12 @@ def measure(name: str, model: Published, pictures: list[Path]) -> list[float]:
     general, fixed = (Detector(path) for path in paths)
     cells, ratios = [], []
     for ours, frames in ((general, mixed), (fixed, wide)):
-        times = race({**rivals, "ours": ours}, frames, ROUNDS)
-        fastest = min(rivals, key=times.__getitem__)
-        ratios.append(times[fastest] / times["ours"])
-        cells += [times[fastest] * 1000, times["ours"] * 1000, f"{ratios[-1]:.2f}×"]
+        heat = race(rivals, frames)
+        fastest = min(rivals, key=heat.__getitem__)
+        races = [race({"stock": rivals[fastest], "ours": ours}, frames, ROUNDS) for _ in range(RACES)]
+        times = sorted(races, key=lambda times: times["stock"] / times["ours"])[RACES // 2]
+        ratios.append(times["stock"] / times["ours"])
+        cells += [times["stock"] * 1000, times["ours"] * 1000, f"{ratios[-1]:.2f}×"]
     loops = (lambda: list(map(rivals[fastest], video_frames())), lambda: list(fixed.map(video_frames())))
     theirs, ours = np.median([[seconds(loop) for loop in loops] for _ in range(3)], axis=0)
     ratios.append(theirs / ours)
