@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 
 from edgewright.runtime.files import new_folder
-from edgewright.verify import verify
+from edgewright.verify import judging, verify
 
 HANDED_DOWN = Path(__file__).resolve().parents[1] / "build/test-bundle"
 # Left alone, Ultralytics reports its use, installs packages, and writes to the home folder.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=tempfile.gettempdir())
+# Tests share the cores, so most races are upsets, and none depends on who wins.
+judging._ROUNDS = 5, 6
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -27,9 +27,9 @@ from edgewright.verify.reference import CALIBRATION, Reference, run
 from edgewright.verify.stored import opened
 
 # A rival must beat the default thread count by more than timing noise.
-_CLEARLY_FASTER = 0.93
-# The first choice loses only in the longer race. A moment's load can decide a short one, and a loser leaves the bundle.
-_ROUNDS = 5, 60
+_CLEARLY_FASTER = 0.9
+# The first choice loses only in a race of some seconds. A moment's load can decide a short one, and the outcome lasts.
+_ROUNDS = 5, 300
 # In a manifest's `made`: the targets whose INT8 was tuned, which is done after plain INT8 has been judged.
 TUNED = "tuned"
 
