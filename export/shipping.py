@@ -80,7 +80,8 @@ def ship(judge: Judge, offer: Offer, min_fps: float | None, report: Report) -> l
         )
         report.targets[-1] = replace(result, verdict="fail", reasons=[*result.reasons, reason])
     # Another device may lack this engine, or fail this graph, so float on the full input stays as well.
-    spares = [v for v in offer.variants if v is safest or (v.precision == "fp16" and winner.precision == "int8")]
+    next_best = {"int8": "fp16", BF16: "fp32"}.get(winner.precision)
+    spares = [variant for variant in offer.variants if variant is safest or variant.precision == next_best]
     return [winner, *(v for v in spares if v is not winner and len(offer.variants) > 1)]
 
 

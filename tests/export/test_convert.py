@@ -80,7 +80,7 @@ def test_bfloat16_has_a_verdict_of_its_own_and_only_on_a_cpu_that_has_it(
     assert (result.precision, result.verdict, rounded.result.precision) == ("bf16", "pass", "bf16")
     monkeypatch.setattr(Device, "bfloat16", False)
     exact = Detector(tmp_path / "out")
-    assert (exact.result.precision, exact.verdict) == ("fp32", "unverified")
+    assert (exact.result.precision, exact.verdict, exact.result.graphs) == ("fp32", "unverified", result.graphs)
     # On the full input, they share a graph and a cache folder. Without the instructions, OpenVINO keeps FP32.
     square = cv2.resize(cv2.imread(str(picture)), (320, 320))
     moved = abs(rounded(square).scores[0] - exact(square).scores[0])
