@@ -28,9 +28,14 @@ class Device(NamedTuple):
         return f"{slug(self.name)}-{digest}"
 
     @property
+    def limited(self) -> bool:
+        """Whether OpenVINO has been told to imitate a smaller CPU."""
+        return not set(self.features) <= set(_FEATURES)
+
+    @property
     def bfloat16(self) -> bool:
         """CPUs with AMX have this flag too."""
-        return "avx512_bf16" in self.features
+        return "avx512_bf16" in self.features and not self.limited
 
     def __str__(self) -> str:
         return f"{self.name} ({', '.join([f'{self.cores} cores', *self.features])})"

@@ -14,6 +14,7 @@ from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.device import cores
 from edgewright.runtime.engines import ENGINES, Engine, Settings, adapter
+from edgewright.runtime.engines.base import BF16
 from edgewright.runtime.errors import EngineError, InputError
 from edgewright.runtime.pipeline import STAGES, Pipeline
 from edgewright.runtime.record import Choice, Record, Result
@@ -71,6 +72,9 @@ class Judge:
                 # An accelerator's builder may refuse one precision and take the next.
                 if choice.engine not in ENGINES:
                     self._engines(choice)
+                elif choice.variant.precision == BF16:
+                    # So may OpenVINO, which lacks some kernels in bfloat16.
+                    self.bundle.pipeline(choice.variant, choice.engine, Settings(), cached=False)(self._frames[0], 0.5)
                 usable.append(choice)
             except EngineError as error:
                 if choice is choices[-1] and not usable:

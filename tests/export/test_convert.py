@@ -11,6 +11,8 @@ from edgewright.runtime.device import Device, this_device
 from edgewright.verify import verify
 from edgewright.verify.metrics import iou
 
+HAS_BFLOAT16 = this_device().bfloat16
+
 
 @pytest.fixture
 def model(shared, monkeypatch):
@@ -59,13 +61,19 @@ def broken_int8(monkeypatch):
     monkeypatch.setattr(candidates, "quantise", spoil)
 
 
-def test_auto_ships_float_when_int8_fails_and_says_why(broken_int8, model, calib, val, tmp_path):
+def test_auto_ships_float_when_int8_fails_and_says_why(broken_int8, model, calib, val, tmp_path, monkeypatch):
+    def without_bfloat16(name, graph, settings, cache=None, load=engines.load):
+        return load(name, b"refused" if settings.precision == "bf16" else graph, settings, cache)
+
+    monkeypatch.setattr(Device, "bfloat16", True)
+    monkeypatch.setattr(engines, "load", without_bfloat16)
     report = convert(model, tmp_path / "out", calib=calib, data=val, max_drop=3)
     assert [(r.precision, r.verdict) for r in (*report.rejected, *report.targets)] == [
+        ("bf16", "unverified"),
         ("int8", "fail"),
         ("fp32", "pass"),
     ]
-    assert "calibrate on more pictures from the real site, try --tune" in report.rejected[0].reasons[-1]
+    assert "calibrate on more pictures from the real site, try --tune" in report.rejected[1].reasons[-1]
     assert any("float is shipped" in note for note in report.notes)
     assert not list((tmp_path / "out").glob("cpu/int8*"))
     assert Detector(tmp_path / "out").result.precision == "fp32"
@@ -75,16 +83,18 @@ def test_bfloat16_has_a_verdict_of_its_own_and_only_on_a_cpu_that_has_it(
     broken_int8, model, calib, val, picture, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(Device, "bfloat16", True)
+    if not HAS_BFLOAT16:
+        monkeypatch.setattr("edgewright.runtime.engines.openvino.BF16", "f32")
     (result,) = convert(model, tmp_path / "out", calib=calib, data=val, max_drop=3).targets
     rounded = Detector(tmp_path / "out")
     assert (result.precision, result.verdict, rounded.result.precision) == ("bf16", "pass", "bf16")
     monkeypatch.setattr(Device, "bfloat16", False)
     exact = Detector(tmp_path / "out")
     assert (exact.result.precision, exact.verdict, exact.result.graphs) == ("fp32", "unverified", result.graphs)
-    # On the full input, they share a graph and a cache folder. Without the instructions, OpenVINO keeps FP32.
+    # On the full input, they share a graph and a cache folder.
     square = cv2.resize(cv2.imread(str(picture)), (320, 320))
     moved = abs(rounded(square).scores[0] - exact(square).scores[0])
-    assert moved < 0.03 and (moved > 1e-5) == ("avx512_bf16" in this_device().features)
+    assert moved < 0.03 and (moved > 1e-5) == HAS_BFLOAT16
 
 
 def test_an_int8_bundle_that_failed_is_never_run(broken_int8, model, calib, val, tmp_path):

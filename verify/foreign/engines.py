@@ -8,7 +8,7 @@ from typing import Any, Callable, Mapping
 import numpy as np
 
 from edgewright.runtime import engines
-from edgewright.runtime.device import cores
+from edgewright.runtime.device import cores, this_device
 from edgewright.runtime.errors import EdgewrightError, InputError, MissingExtraError, gist, require
 from edgewright.verify.foreign.plan import Plan
 from edgewright.verify.foreign.ports import Foreign, Port, Run
@@ -82,7 +82,11 @@ class _OpenVino(Foreign):
         core = require("openvino", "openvino").Core()
         model = core.read_model(str(file))
         # The precision is left to OpenVINO, as it will be in the user's application.
-        self._model = core.compile_model(model, "CPU", {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": "NO"})
+        config = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": "NO"}
+        if this_device().limited:
+            # It would still choose bfloat16, and then find no kernels for it.
+            config["INFERENCE_PRECISION_HINT"] = "f32"
+        self._model = core.compile_model(model, "CPU", config)
         self.inputs = [
             Port(
                 min(port.get_names(), default=str(index)),
