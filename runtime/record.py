@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from edgewright.runtime.engines.base import BF16
 from edgewright.runtime.errors import BundleError, InputError, MissingExtraError, gist
 from edgewright.runtime.fields import checked
 from edgewright.runtime.files import new_file
+from edgewright.runtime.parity import Parity
 
 _FORMAT = 1
 
@@ -25,32 +26,6 @@ class Subject(NamedTuple):
     identity: str
     engine: str
     gpu: str | None
-
-
-@dataclass
-class Parity:
-    """What judging gives. mAP values are points, and None where the pictures had no labels."""
-
-    verdict: str = "unverified"
-    reasons: list[str] = field(default_factory=list)
-    reference_map: float | None = None
-    map: float | None = None
-    drop: float | None = None
-    drop_interval: list[float] | None = None
-    disagreement: float | None = None
-    """The measure that decides when there are no labels, in percent."""
-    disagreement_interval: list[float] | None = None
-    reference_mask_map: float | None = None
-    mask_map: float | None = None
-    mask_drop: float | None = None
-    mask_drop_interval: list[float] | None = None
-    mask_disagreement: float | None = None
-    """The measure that decides for masks when none are labelled, in percent."""
-    mask_disagreement_interval: list[float] | None = None
-    landmark_error: float | None = None
-    """From the reference's, in percent of the distance between the eyes, or of the box's size."""
-    landmark_error_interval: list[float] | None = None
-    landmark_limit: float | None = None
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import NamedTuple, Sequence
 import numpy as np
 
 from edgewright.runtime.detections import Detections
-from edgewright.runtime.record import Parity
+from edgewright.runtime.parity import Parity
 from edgewright.verify import landmarks
 from edgewright.verify.agreement import CONFIDENT, astray, classes_gone
 from edgewright.verify.draws import Draws, Estimate
