@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+# The values of `Parity.cause`.
+LOSS, FEW_PICTURES, BLIND_REFERENCE = "loss", "few_pictures", "blind_reference"
+
 
 @dataclass
 class Parity:
@@ -29,3 +32,7 @@ class Parity:
     """From the reference's, in percent of the distance between the eyes, or of the box's size."""
     landmark_error_interval: list[float] | None = None
     landmark_limit: float | None = None
+    disagreement_limit: float | None = None
+    mask_disagreement_limit: float | None = None
+    cause: str | None = None
+    """What kept it from passing: a `LOSS`, clear or possible; `FEW_PICTURES`; or a `BLIND_REFERENCE`."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, Sequence
 import numpy as np
 
 from edgewright.runtime.detections import Detections
-from edgewright.runtime.parity import Parity
+from edgewright.runtime.parity import BLIND_REFERENCE, FEW_PICTURES, LOSS, Parity
 from edgewright.verify import landmarks
 from edgewright.verify.agreement import CONFIDENT, astray, classes_gone
 from edgewright.verify.draws import Draws, Estimate
@@ -22,7 +22,6 @@ MIN_UNITS, MAX_RECALL_LOSS = 10, 10.0
 
 _MIN_BOXES, MIN_MAP = 15, 2.0
 _MAX_EXTRA_BOXES = 25.0
-_AGAINST = "against a limit of"
 
 
 class _Held(NamedTuple):
@@ -33,12 +32,12 @@ class _Held(NamedTuple):
     limit: float
 
     def __str__(self) -> str:
-        return f"{self.told} ({self.loss.low:.2f} to {self.loss.high:.2f}), {_AGAINST} {self.limit:g}"
+        return f"{self.told} ({self.loss.low:.2f} to {self.loss.high:.2f}), against a limit of {self.limit:g}"
 
 
 def lost(parity: Parity) -> bool:
     """Whether accuracy is what kept it from passing, and not too few pictures or a blind reference."""
-    return parity.verdict == "fail" or any(_AGAINST in reason for reason in parity.reasons)
+    return parity.verdict == "fail" or parity.cause == LOSS
 
 
 def judge(
@@ -49,8 +48,13 @@ def judge(
     names: Sequence[str],
     max_drop: float,
     second_try: bool = False,
+    *,
+    sizes: Sequence[tuple[int, int]] | None = None,
 ) -> Parity:
-    """Pictures that share a unit are resampled together. A `second_try` on them needs 99% confidence to pass."""
+    """Pictures that share a unit are resampled together. A `second_try` on them needs 99% confidence to pass.
+
+    `sizes` has the width and height of each picture as it was judged.
+    """
     draws = Draws(units)
     unit, count = draws.unit, draws.count
     parity = Parity("pass")
@@ -59,6 +63,7 @@ def judge(
         loss = draws.estimate(draws.percent(*astray(reference, candidate)))
         parity.disagreement, parity.disagreement_interval = loss.value, [max(loss.low, 0.0), loss.high]
         limit, told = max_drop * DISAGREEMENT_A_POINT, f"confident boxes disagree by {loss.value:.1f}%"
+        parity.disagreement_limit = limit
         recall_loss = draws.estimate(draws.percent(before - after, before))
     else:
         first, second = Evaluation(reference, truths), Evaluation(candidate, truths)
@@ -88,18 +93,18 @@ def judge(
     gone = classes_gone(reference, candidate, unit, names)
     parity.reasons += classes_gone(reference, candidate, unit, names, masks) if masks and not gone else gone
     if count < MIN_UNITS:
-        parity.verdict = "inconclusive"
+        parity.verdict, parity.cause = "inconclusive", FEW_PICTURES
         parity.reasons = [
             f"a verdict needs at least {MIN_UNITS} different pictures or blocks of video, and has {count}"
         ]
     elif confident < _MIN_BOXES or (parity.reference_map is not None and parity.reference_map < MIN_MAP):
-        parity.verdict = "inconclusive"
+        parity.verdict, parity.cause = "inconclusive", BLIND_REFERENCE
         found = f"{confident} confident boxes" + ("" if truths is None else f", mAP {parity.reference_map:.1f}")
         parity.reasons = [f"the reference itself finds almost nothing ({found}): check the spec and the pictures"]
     elif parity.reasons:
-        parity.verdict = "fail"
+        parity.verdict, parity.cause = "fail", LOSS
     elif doubts := [doubt for one in held for doubt in _doubt(one, draws, second_try)]:
-        parity.verdict, parity.reasons = "inconclusive", doubts
+        parity.verdict, parity.cause, parity.reasons = "inconclusive", LOSS, doubts
     return parity
 
 
@@ -137,7 +142,8 @@ def _masks(
             return _Held(f"mask mAP drops by {loss.value:.2f} points", loss, max_drop)
     loss = draws.estimate(draws.percent(*astray(reference, candidate, masks=True)))
     parity.mask_disagreement, parity.mask_disagreement_interval = loss.value, [max(loss.low, 0.0), loss.high]
-    return _Held(f"confident masks disagree by {loss.value:.1f}%", loss, max_drop * DISAGREEMENT_A_POINT)
+    parity.mask_disagreement_limit = max_drop * DISAGREEMENT_A_POINT
+    return _Held(f"confident masks disagree by {loss.value:.1f}%", loss, parity.mask_disagreement_limit)
 
 
 def mostly_masked(truths: Sequence[Truth]) -> bool:
