@@ -18,6 +18,10 @@ class InputError(EdgewrightError):
     """A model, picture, dataset or option cannot be used."""
 
 
+class OutputError(InputError, OSError):
+    """An output cannot be written where it was asked for."""
+
+
 class BundleError(EdgewrightError):
     """A bundle is missing, damaged, or holds nothing that may run here."""
 

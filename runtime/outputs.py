@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 import cv2
 
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import naming, new_file, new_folder
+from edgewright.runtime.files import naming, new_file, output_folder
 from edgewright.runtime.media import PICTURES, VIDEOS
 from edgewright.runtime.streams import Seen
 from edgewright.runtime.streams.sources import Plan
@@ -55,10 +55,10 @@ def writer(path: Path, kind: str | None, sources: Plan, names: Sequence[str], id
         elif kind == "coco":
             yield stack.enter_context(_coco(stack.enter_context(new_file(path)), sources, ids))
         elif kind == "annotated":
-            draft = stack.enter_context((new_folder if folder else new_file)(path))
+            draft = stack.enter_context((output_folder if folder else new_file)(path))
             yield stack.enter_context(_annotated(lambda seen: draft / _media_name(seen) if folder else draft, path))
         else:
-            yield _yolo(stack.enter_context(new_folder(path)), sources, names, kind == "yolo-scores")
+            yield _yolo(stack.enter_context(output_folder(path)), sources, names, kind == "yolo-scores")
 
 
 @contextmanager

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable
+from typing import Callable, TypeVar
 
 from edgewright.runtime.bundle import MANIFEST, VERDICTS, read_manifest
-from edgewright.runtime.errors import EdgewrightError, gist
+from edgewright.runtime.errors import BundleError, EdgewrightError, gist
+from edgewright.runtime.files import is_being_published
 
 INTERVAL = 1.0
+_TRIES, _PAUSE = 20, 0.1
+
+T = TypeVar("T")
 
 _log = logging.getLogger("edgewright")
 
@@ -29,6 +34,22 @@ def stamp(folder: Path) -> list[object]:
             status = path.stat()
             marks.append((path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return marks
+
+
+def one_version(folder: Path, load: Callable[[], T]) -> T:
+    """Call `load`, and call it again if it failed because the bundle was being replaced meanwhile.
+
+    Every file is checked against the manifest's hash as it is read, so a mix of two versions is always an error.
+    """
+    for _ in range(_TRIES):
+        before = stamp(folder)
+        try:
+            return load()
+        except BundleError:
+            if not is_being_published(folder) and stamp(folder) == before:
+                raise
+        time.sleep(_PAUSE)
+    return load()
 
 
 def watch(

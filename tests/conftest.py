@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from edgewright.runtime.files import new_folder
+from edgewright.runtime.files import output_folder
 from edgewright.verify import judging, verify
 
 HANDED_DOWN = Path(__file__).resolve().parents[1] / "build/test-bundle"
@@ -62,6 +62,10 @@ def val(coco_part):
     return coco_part("val", 40)
 
 
+def every_file(folder, _):
+    return [path.relative_to(folder).as_posix() for path in (*folder.glob("*.*"), *folder.glob("[!.]*/**/*"))]
+
+
 @pytest.fixture(scope="session")
 def converted(shared, calib, tmp_path_factory):
     """The report on a real detector in INT8, judged on the whole validation set."""
@@ -76,7 +80,7 @@ def converted(shared, calib, tmp_path_factory):
     from edgewright.export import convert
 
     report = convert(model, folder, calib=calib, data=data, precision="int8")
-    with new_folder(HANDED_DOWN) as draft:
+    with output_folder(HANDED_DOWN, every_file) as draft:
         shutil.copytree(folder, draft, dirs_exist_ok=True)
     return report
 

@@ -15,7 +15,7 @@ from edgewright.runtime.device import slug
 from edgewright.runtime.engines import cache as built
 from edgewright.runtime.engines.base import BF16, Engine, Session, Settings
 from edgewright.runtime.errors import require
-from edgewright.runtime.files import new_folder
+from edgewright.runtime.files import is_empty, output_folder
 
 ov = require("openvino", "openvino")
 
@@ -43,8 +43,8 @@ class Adapter(Engine):
         if cache:
             # OpenVINO reports a full disk as a RuntimeError.
             with suppress(OSError, RuntimeError):
-                if not cache.exists():
-                    with new_folder(cache) as folder:
+                if is_empty(cache):
+                    with output_folder(cache) as folder:
                         ov.save_model(model, str(folder / "model.xml"), compress_to_fp16=False)
                         # OpenVINO 2024 says nothing when the disk fills.
                         _core().read_model(str(folder / "model.xml"))

@@ -14,7 +14,7 @@ import pytest
 
 from edgewright.runtime import BundleError, Detector, InputError
 from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.files import new_folder
+from edgewright.runtime.files import output_folder
 from edgewright.runtime.media import PICTURES, list_media, read_picture
 from edgewright.runtime.record import all_results
 from edgewright.verify.metrics import iou
@@ -176,7 +176,7 @@ def test_a_bundle_of_format_4_keeps_its_boxes(kind, left, score, tmp_path):
 def test_an_interrupted_write_leaves_the_old_folder(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/old").touch()
-    with pytest.raises(KeyboardInterrupt), new_folder(tmp_path / "out") as draft:
+    with pytest.raises(KeyboardInterrupt), output_folder(tmp_path / "out", lambda *_: ["old"]) as draft:
         (draft / "new").touch()
         raise KeyboardInterrupt
     assert [path.name for path in tmp_path.rglob("*")] == ["out", "old"]
