@@ -13,13 +13,15 @@ from click.testing import CliRunner
 from toys import Toy
 
 from edgewright.cli import command
-from edgewright.runtime import InputError, engines
+from edgewright.runtime import Detections, InputError, engines
 from edgewright.runtime.decoded import as_detections
 from edgewright.runtime.engines import cuda, plan
 from edgewright.runtime.spec import Head, Input, Spec
+from edgewright.verify.foreign.engines import open_engine
 from edgewright.verify.foreign.matching import Probe, Trial
 from edgewright.verify.foreign.ports import Foreign, Port
 from edgewright.verify.foreign.verdict import _fed
+from edgewright.verify.sources import open_dataset
 
 onnx = pytest.importorskip("onnx")
 export = pytest.importorskip("edgewright.export")
@@ -84,6 +86,7 @@ def joined(order, **nms):
     def change(toy, table):
         box, score, label = selected(toy, table, **nms)
         columns = {"b": box, "s": score, "l": label, "i": toy.op("Mul", score, 0.0)}
+        columns["L"] = toy.op("Add", label, 1.0)
         columns["f"] = toy.op("Div", box, [64.0, 32.0] * 2)
         return [toy.op("Concat", *map(columns.get, order), axis=1)]
 
@@ -121,6 +124,7 @@ FORMS = {
     "paddle nms": (toys.yolov5, joined("lsb")),
     "yolov7 nms": (toys.yolov5, joined("ibls")),
     "detection output": (toys.yolov5, joined("ilsf")),
+    "detection output with a background": (toys.yolov5, joined("iLsf")),
     "efficient nms": (toys.yolov5, separate),
 }
 
@@ -173,6 +177,7 @@ BROKEN = {
     # Each of these two is a form that would be read well, if the source did not show what the shape means.
     "corners for centres": (as_corners, "disagree"),
     "fractions for pixels": (scaled(*[1 / 64, 1 / 32] * 2, 1, 1, 1, 1), "disagree"),
+    "classes from 1": (joined("bsL"), "its classes are numbered from 1"),
     "no suppression": (joined("bsl", floor=0.1, overlap=1.0), "more boxes"),
     "a high floor": (joined("bsl", floor=0.55), "fewer objects"),
     "an empty list": (joined("bsl", floor=1.0), "fewer objects"),
@@ -268,7 +273,17 @@ def test_classes_of_one_name_stay_apart():
 
 def test_another_numbering_is_told():
     match = read(Fixed([[0, 0, 9, 9, 0.9, 2]]), export.DECODED, ("a", "b"), [[0, 0, 9, 9, 0.9, 1]])
-    assert match.agreement > 0.99 and str(match.reading).endswith("classes from 1")
+    assert match.agreement > 0.99 and str(match.reading).endswith("classes numbered from 1")
+
+
+def test_a_real_detection_output_against_a_family_with_no_background(shared):
+    picture = next(iter(open_dataset(shared / "data/faces/testing.xml")))
+    faces = Detections(picture.truth.xyxy, np.ones(len(picture.truth.labels)), picture.truth.labels)
+    engine = open_engine(shared / "models/wild/omz/face-detection-retail-0004.xml")
+    spec = _fed(engine, Spec(Input(300, 300, fit="stretch"), Head("yolox", (8,)), ("face",), 0.5), "bgr")
+    trial = Trial(engine, spec, [Probe(picture.frame, faces)])
+    match = trial.best(trial.readings(["face"]))
+    assert match.agreement > 0.2 and str(match.reading).endswith("classes numbered from 1")
 
 
 def test_raw_sizes_are_shares_of_the_engines_own_input():

@@ -77,6 +77,10 @@ class Classes(NamedTuple):
     told: str = ""
     """For the note that says how the outputs were read."""
 
+    def from_one(self, background: int | None = 0) -> Classes:
+        """The same classes, each with the next number."""
+        return Classes(self.columns + 1, self.kept + 1, background, "; classes numbered from 1")
+
 
 def numberings(spec: Spec, model_names: Sequence[str]) -> Iterator[Classes]:
     """The model's own; with a background, if its head may have one; and by COCO's ids, which have gaps."""
@@ -87,7 +91,7 @@ def numberings(spec: Spec, model_names: Sequence[str]) -> Iterator[Classes]:
     ids = np.array(COCO_IDS)[kept] if count == len(COCO_IDS) else None
     if spec.head.kind in ("ssd", "boxes", "retina"):
         background = None if spec.head.kind == "retina" else 0
-        yield Classes(count + 1, kept + 1, background, "; classes from 1")
+        yield Classes(count, kept).from_one(background)
         if ids is not None:
             yield Classes(COCO_IDS[-1] + 1, ids, background, "; classes by COCO's ids")
     if spec.head.kind in ("detr", "boxes"):

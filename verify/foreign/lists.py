@@ -11,10 +11,11 @@ from edgewright.runtime.detections import Detections
 from edgewright.runtime.spec import Spec
 from edgewright.verify.foreign.forms import BoxForm, Classes, Shape, box_forms, detections, numberings
 
+_DETECTION_OUTPUT = "ilsbbbb"
 # The columns of a list in one piece: the picture's index in the batch, box, score and label.
 _JOINED = {
     6: ("bbbbsl", "lsbbbb"),  # Ultralytics; PaddleDetection
-    7: ("ibbbbls", "ilsbbbb", "ibbbbsl"),  # YOLOv7; Caffe's DetectionOutput; TensorFlow's EfficientDet
+    7: ("ibbbbls", _DETECTION_OUTPUT, "ibbbbsl"),  # YOLOv7; Caffe and OpenVINO; TensorFlow's EfficientDet
 }
 
 
@@ -53,7 +54,11 @@ def readings(shapes: Sequence[Shape], spec: Spec, model_names: Sequence[str], de
     for pieces, widths, columns in _layouts(shapes):
         counter = next((index for index in single if index not in pieces), None)
         final = _length(shapes[pieces[0]], widths[0]) != dense
-        for classes, form in itertools.product(numberings(spec, model_names), box_forms(spec, "xyxy")):
+        numbered = list(numberings(spec, model_names))
+        if columns == _DETECTION_OUTPUT:
+            # That layer keeps 0 for the background unless it is told otherwise, whatever the model's family.
+            numbered.append(numbered[0].from_one())
+        for classes, form in itertools.product(numbered, box_forms(spec, "xyxy")):
             yield Listed(pieces, widths, columns, counter, form, classes, final)
 
 

@@ -24,6 +24,7 @@ from edgewright.runtime.spec import COLORS, Input, Spec
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.foreign.engines import engine_file, open_engine
 from edgewright.verify.foreign.forms import Reading, Reordered
+from edgewright.verify.foreign.lists import Listed
 from edgewright.verify.foreign.matching import NOISE, Match, Probe, Trial
 from edgewright.verify.foreign.ports import Foreign, picture_port, session
 from edgewright.verify.judging import Judge, as_judged, checked_drop, guess_note
@@ -104,7 +105,7 @@ class Candidate:
             raise type(error)(f"{self._path}: {error}") from None
         floor = _own_floor(found) if match.reading.final else 0
         result = judge.compared(result, found, truths, floor)
-        if result.verdict == "fail":
+        if result.verdict != "pass":
             result.reasons += self._causes(own, probes, trial, readings, match)
         how = "as the source's own" if pinned else "by agreement" if match.agreement >= NOISE else "by their shapes"
         notes = [f"engine's input: {spec.input}", f"engine's outputs, read {how}: {match.reading}", *dataset.notes]
@@ -120,7 +121,9 @@ class Candidate:
 
     def _blank(self, given: Input) -> Result:
         engine, file = self._engine, self._file
-        files = [file, *filter(Path.is_file, [file.with_suffix(".bin")] * (file.suffix.lower() == ".xml"))]
+        files, weights = [file], file.with_suffix(".bin")
+        if file.suffix.lower() == ".xml" and weights.is_file():
+            files.append(weights)
         identity = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
         size, facts = f"{given.width}x{given.height}", engine.facts()
         result = Result(file.name, engine.precision, engine.runtime, size, [f.name for f in files], identity)
@@ -130,14 +133,19 @@ class Candidate:
     def _causes(
         self, own: Spec, probes: list[Probe], trial: Trial, readings: Sequence[Reading], match: Match
     ) -> list[str]:
-        """Other pixels are tried only to explain a fail: nothing tells what the user's application feeds it."""
+        """Other numberings and pixels only explain a verdict: nothing tells that an application allows for them."""
         if not trial.finite:
             return ["its outputs hold NaN or infinity"]
+        from_one = [one._replace(classes=one.classes.from_one()) for one in readings if isinstance(one, Listed)]
+        if from_one and trial.best(from_one).agreement > match.agreement + _CLEARLY_BETTER:
+            return ["its classes are numbered from 1, and the reference's from 0"]
         for color in COLORS:
             other = Trial(self._engine, _fed(self._engine, own, color), probes)
             if other.best(readings).agreement > match.agreement + _CLEARLY_BETTER:
                 return [f"it does better on plain {color.upper()} pixels; if it is fed so, give --pixels {color}"]
-        return ["no reading of its outputs bears any likeness to the reference's"] * (match.agreement < NOISE)
+        if match.agreement < NOISE and any(len(probe.expected) for probe in probes):
+            return ["no reading of its outputs bears any likeness to the reference's"]
+        return []
 
 
 class _Pipeline(Pipeline):
