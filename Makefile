@@ -2,7 +2,7 @@ PYTHON ?= python3
 PYTHON38 ?= 3.8
 VENV ?= .venv
 BIN := $(VENV)/bin
-PARTS := runtime verify models export cli calib_data
+PARTS := compiler runtime verify models export cli calib_data
 
 # Modules are compiled when first imported, which is quicker than compiling all of them at install.
 unexport PYTHONDONTWRITEBYTECODE

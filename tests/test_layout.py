@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-ORDER = ["runtime", "verify", "models", "export", "cli"]
+ORDER = ["compiler", "runtime", "verify", "models", "export", "cli"]
 MAY_IMPORT = {part: {"calib_data", *ORDER[: index + 1]} for index, part in enumerate(ORDER)}
 
 
