@@ -11,10 +11,10 @@ from typing import IO, Callable, Iterable, Iterator
 
 import numpy as np
 
-from edgewright.export.pictures import MAX_CALIBRATION, key
+from edgewright.export.pictures import MAX_CALIBRATION
 from edgewright.runtime.fit import Canvas, Placement, place
 from edgewright.runtime.spec import Spec
-from edgewright.verify.dataset import Dataset
+from edgewright.verify.dataset import Dataset, Key
 from edgewright.verify.progress import Progress
 
 # No set takes more than this, nor more than a quarter of the disk's free space.
@@ -25,11 +25,11 @@ _LARGE = 2**19
 
 @dataclass(frozen=True)
 class _Held(Dataset):
-    readers: dict[tuple[Path, int | None], Callable[[], np.ndarray]] = field(default_factory=dict, repr=False)
+    readers: dict[Key, Callable[[], np.ndarray]] = field(default_factory=dict, repr=False)
 
     def uncropped(self) -> Iterator[np.ndarray]:
-        others = Dataset(self.path, [item for item in self.items if key(item) not in self.readers]).uncropped()
-        return (self.readers[key(item)]() if key(item) in self.readers else next(others) for item in self.items)
+        others = Dataset(self.path, [item for item in self.items if item.key not in self.readers]).uncropped()
+        return (self.readers[item.key]() if item.key in self.readers else next(others) for item in self.items)
 
 
 class Shelf:
@@ -73,7 +73,7 @@ class Shelf:
     def _held(self, dataset: Dataset, part: Dataset, frames: Iterable[np.ndarray]) -> Dataset:
         readers, end = {}, self._file.seek(0, os.SEEK_END) + self._room()
         for frame, item in zip(frames, part.items):
-            readers[key(item)] = self._put(frame)
+            readers[item.key] = self._put(frame)
             # A later video may have larger frames than the first.
             if self._file.seek(0, os.SEEK_END) > end:
                 break

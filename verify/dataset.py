@@ -5,16 +5,16 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.media import Video
 from edgewright.runtime.pictures import read_picture
-from edgewright.verify import likeness
 from edgewright.verify.metrics import Truth
 from edgewright.verify.progress import Progress
+from edgewright.verify.thumbnails import thumbnails
 
 # An object cut down to less than this share by a crop is neither to be found nor held against a detection.
 _VISIBLE = 0.5
@@ -22,6 +22,8 @@ _VISIBLE = 0.5
 _HELD = 200_000
 FRACTIONS = (1, 1)
 """The size of an item whose boxes are fractions of a picture that is not there to measure."""
+
+Key = Tuple[Path, Optional[int]]
 
 
 class Item(NamedTuple):
@@ -33,6 +35,16 @@ class Item(NamedTuple):
     size: tuple[int, int] | None = None
     """The width and height that the labels were drawn on, where they say."""
     id: int | str | None = None
+
+    @property
+    def key(self) -> Key:
+        """What tells this picture or frame from all others."""
+        return self.path, self.frame_number
+
+
+class _Glance(NamedTuple):
+    thumbnail: np.ndarray
+    size: tuple[int, int]
 
 
 class _Lazy(Sequence[Item]):
@@ -71,8 +83,8 @@ class Dataset:
     """That of its labels, such as "coco" or "voc"."""
     ancestors: tuple[tuple[int, ...], ...] = ()
     """For each class, all those above it in the dataset's hierarchy. Empty if there is none."""
-    _marks: dict[tuple[Path, int | None], np.ndarray] = field(default_factory=dict, repr=False, compare=False)
-    """Thumbnails made so far. Subsets share them, so no picture is decoded twice for one."""
+    _glances: dict[Key, _Glance] = field(default_factory=dict, repr=False, compare=False)
+    """Subsets share these, so no picture is decoded twice for its thumbnail."""
 
     def __len__(self) -> int:
         return len(self.items)
@@ -81,11 +93,19 @@ class Dataset:
         return replace(self, items=[self.items[index] for index in sorted(indexes)])
 
     def thumbnails(self, progress: Progress) -> np.ndarray:
-        keys = [(item.path, item.frame_number) for item in self.items]
-        new = [index for index, key in enumerate(keys) if key not in self._marks]
-        marks = likeness.thumbnails(progress(self.subset(new).uncropped(), "Reading pictures", len(new)))
-        self._marks.update(zip((keys[index] for index in new), marks))
-        return np.array([self._marks[key] for key in keys])
+        """uint8 [picture, cell], of the pictures before any crop."""
+        return np.array([glance.thumbnail for glance in self._glance(progress)])
+
+    def full_sizes(self, progress: Progress) -> list[tuple[int, int]]:
+        """The width and height of each picture before any crop."""
+        return [glance.size for glance in self._glance(progress)]
+
+    def _glance(self, progress: Progress) -> list[_Glance]:
+        new = self.subset(index for index, item in enumerate(self.items) if item.key not in self._glances)
+        if new:
+            for frame, item in zip(progress(new.uncropped(), "Reading pictures", len(new)), new.items):
+                self._glances[item.key] = _Glance(thumbnails([frame])[0], (frame.shape[1], frame.shape[0]))
+        return [self._glances[item.key] for item in self.items]
 
     def whole_units(self, chosen: np.ndarray) -> np.ndarray:
         """Widen a mask over the items, so that neighbouring frames of a video fall on one side."""
@@ -121,11 +141,17 @@ def _checked(item: Item, frame: np.ndarray) -> np.ndarray:
     return frame
 
 
+def crop_window(size: tuple[int, int], aspect: tuple[int, int] | None) -> tuple[int, int, int, int]:
+    """The left, top, width and height of the middle of a picture that has this aspect ratio."""
+    aspect = aspect or size
+    scale = min(size[0] / aspect[0], size[1] / aspect[1])
+    width, height = max(1, round(aspect[0] * scale)), max(1, round(aspect[1] * scale))
+    return (size[0] - width) // 2, (size[1] - height) // 2, width, height
+
+
 def _crop(item: Item, frame: np.ndarray, aspect: tuple[int, int]) -> Picture:
     full_height, full_width = frame.shape[:2]
-    scale = min(full_width / aspect[0], full_height / aspect[1])
-    width, height = max(1, round(aspect[0] * scale)), max(1, round(aspect[1] * scale))
-    x, y = (full_width - width) // 2, (full_height - height) // 2
+    x, y, width, height = crop_window((full_width, full_height), aspect)
     truth = item.truth
     if truth is not None and (width, height) != (full_width, full_height):
         truth = truth.moved((1, 1), (-x, -y))

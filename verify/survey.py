@@ -14,7 +14,7 @@ import numpy as np
 from edgewright.runtime.device import cores
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.pipeline import overlapped
-from edgewright.verify import likeness
+from edgewright.verify import thumbnails
 from edgewright.verify.classes import plain
 from edgewright.verify.dataset import FRACTIONS, Dataset, Item
 from edgewright.verify.formats.builder import Builder
@@ -140,7 +140,7 @@ def _looked_at(
     filmed = Dataset(dataset.path, [] if dataset.format else [i for i in dataset.items if i.frame_number is not None])
     for item, frame in chain(overlapped(look, stills, min(cores(), 8)), zip(filmed.items, filmed.uncropped())):
         if not isinstance(frame, InputError):
-            yield item, likeness.thumbnails([frame])[0], (frame.shape[1], frame.shape[0])
+            yield item, thumbnails.thumbnails([frame])[0], (frame.shape[1], frame.shape[0])
             continue
         there = item.path.is_file()
         found.add("pictures that cannot be used" if there else "missing pictures", str(frame if there else item.path))
@@ -201,7 +201,7 @@ def _check_classes(found: Survey) -> None:
 def _find_copies(found: Survey, seen: list[tuple[str, Item, np.ndarray]]) -> None:
     if not seen:
         return
-    for index, first in enumerate(likeness.originals(np.array([thumbnail for *_, thumbnail in seen]))):
+    for index, first in enumerate(thumbnails.originals(np.array([thumbnail for *_, thumbnail in seen]))):
         (split, item, _), (first_split, original, _) = seen[index], seen[first]
         if split != first_split:
             example = f"{_title(item)} ({split}) is {_title(original)} ({first_split})"

@@ -10,9 +10,9 @@ import numpy as np
 
 from edgewright.runtime.device import cores
 from edgewright.runtime.pipeline import overlapped
-from edgewright.verify import likeness
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.progress import Progress
+from edgewright.verify.thumbnails import thumbnails
 
 _CACHE_BYTES = 2 * 2**30
 # Twice what a mask head gives.
@@ -34,17 +34,17 @@ class Pictures:
         self._kept: list[np.ndarray] = []
         self._masks: dict[int, np.ndarray] = {}
         self._counts = {"boxes outside their picture": 0, "crowd boxes": 0}
-        sizes, thumbnails, held, digest = [], [], 0, hashlib.sha256(repr(dataset.names).encode())
+        sizes, small, held, digest = [], [], 0, hashlib.sha256(repr(dataset.names).encode())
         read = overlapped(self._read, range(len(dataset)), cores())
         for index, (frame, size) in enumerate(progress(read, "Reading pictures", len(dataset))):
             held += frame.nbytes
             if held <= _CACHE_BYTES:
                 self._cache.append(frame)
             sizes.append(size)
-            thumbnails.append(likeness.thumbnails([frame])[0])
+            small.append(thumbnails([frame])[0])
             self.labels.append(self._labels(index, size))
             digest.update(b"".join(part.tobytes() for part in self.labels[-1]))
-        self.sizes, self.thumbnails = np.array(sizes), np.array(thumbnails)
+        self.sizes, self.thumbnails = np.array(sizes), np.array(small)
         self.fingerprint = digest.hexdigest()[:16]
         """Of the classes and boxes, in order. It stays the same when the dataset is moved."""
 

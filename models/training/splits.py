@@ -9,8 +9,8 @@ import numpy as np
 
 from edgewright.models.training.pictures import Pictures
 from edgewright.runtime.errors import InputError
-from edgewright.verify import likeness, sources
-from edgewright.verify.dataset import Dataset, Item
+from edgewright.verify import sources, thumbnails
+from edgewright.verify.dataset import Dataset
 from edgewright.verify.formats.builder import Builder
 
 # Without a `val` split, one part in this many is held out.
@@ -30,20 +30,16 @@ def usable(path: Path, notes: list[str]) -> tuple[Dataset, int]:
     val = found.read(found.choose("val")[0], Builder()) if "val" in own - {main.split} else Dataset(path, [])
     test = found.read(found.choose("test")[0], Builder(boxes=False)).items if "test" in own else []
     notes += dict.fromkeys([*first.notes, *val.notes])
-    taken, kept = set(map(_key, test)), []
+    taken, kept = {item.key for item in test}, []
     for part in (val, first):
-        kept.append([item for item in part.items if item.truth is not None and _key(item) not in taken])
-        taken.update(map(_key, part.items))
+        kept.append([item for item in part.items if item.truth is not None and item.key not in taken])
+        taken.update(item.key for item in part.items)
     if not kept[1]:
         raise InputError(f"{path}: all of its training pictures are in val or test too")
     left_out = len(val) + len(first) - sum(map(len, kept))
     if left_out:
         notes.append(f"{left_out} pictures were left out, since a later split lists them too")
     return replace(first, items=kept[1] + kept[0]), len(kept[0])
-
-
-def _key(item: Item) -> tuple[Path, int | None]:
-    return item.path, item.frame_number
 
 
 def divisions(
@@ -57,12 +53,13 @@ def divisions(
         # Copies of a picture, and frames close in time, fall on one side.
         groups = np.array([item.unit for item in dataset.items])
         groups[len(dataset) - own_val :] += groups.max() + 1
-        groups = groups[likeness.originals(pictures.thumbnails)]
+        groups = groups[thumbnails.originals(pictures.thumbnails)]
         order = np.random.default_rng(seed).permutation(np.unique(groups))
         if len(order) < (folds or 2):
             raise InputError(f"{dataset.path}: has {len(order)} different pictures, too few to hold some out")
         held = [np.isin(groups, order[fold :: folds or _PARTS]) for fold in range(folds or 1)]
-        notes += [f"there is no val split, so the seed held out {held[0].sum()} pictures"] * (not folds)
+        if not folds:
+            notes.append(f"there is no val split, so the seed held out {held[0].sum()} pictures")
     labelled = np.array([len(labels.classes) > 0 for labels in pictures.labels])
     for mask in held:
         for kind, part in (("training", ~mask), ("validation", mask)):
