@@ -1,4 +1,4 @@
-"""Which pictures are no new evidence for a verdict: copies, repeats of a still scene, and those that calibration saw."""
+"""Pictures that are no new evidence for a verdict: copies, repeats of a still scene, and those of calibration."""
 
 from __future__ import annotations
 

@@ -23,8 +23,8 @@ _SHAKE = 0.08
 _OBJECT_CHANGED = 0.25
 # Shares of the frame. Change that never leaves a corner is disregarded, and so is an inset that never rests.
 _CORNER, _INSET = 1 / 8, 0.45
-# An inset that has this share of all objects is what the camera is there for, such as a conveyor belt.
-_SUBJECT = 0.8
+# This share of all objects is nearly all. An inset that has it is what the camera is for, such as a conveyor belt.
+_NEARLY_ALL = 0.8
 # Fewer pictures than this do not show which parts of a scene change.
 _FEW = 8
 # A scene with this many different pictures is not still. Looking no further keeps the time linear.
@@ -108,7 +108,7 @@ def _repeats(cells: np.ndarray, objects: list[np.ndarray]) -> np.ndarray:
         return _same_objects(cells, tolerance, objects)
     # Things move through this scene, and its pauses are part of what the camera sees, unless one outweighs the rest.
     first, counts = _same_objects(cells, tolerance, objects), np.array([len(boxes) for boxes in objects])
-    outweighs = np.bincount(first, counts, len(first)) > counts.sum() / 2
+    outweighs = np.bincount(first, counts, len(first)) > _NEARLY_ALL * counts.sum()
     return np.where(outweighs[first], first, np.arange(len(first)))
 
 
@@ -137,6 +137,6 @@ def _inset(changed: np.ndarray, objects: np.ndarray) -> np.ndarray | None:
     # What moves through a scene leaves a wide fringe of cells that change now and then. An inset has a border.
     if len(changed) < _FEW or mostly.mean() > _INSET or mostly.sum() <= 0.6 * often.sum():
         return None
-    if mostly.mean() > _CORNER and objects[:, mostly].sum() > _SUBJECT * len(objects):
+    if mostly.mean() > _CORNER and objects[:, mostly].sum() > _NEARLY_ALL * len(objects):
         return None
     return cv2.dilate(mostly.reshape(SIDE, SIDE).astype(np.uint8), np.ones((3, 3), np.uint8)).ravel() > 0

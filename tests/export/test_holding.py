@@ -12,11 +12,11 @@ from click.testing import CliRunner
 
 from edgewright.cli import command
 from edgewright.export import holding
-from edgewright.export.pictures import share_out, turned
+from edgewright.export.pictures import split_pictures, turned
 from edgewright.runtime.fit import Window, fitted
 from edgewright.runtime.media import Video
 from edgewright.runtime.spec import FITS, Head, Input, Spec
-from edgewright.verify import likeness
+from edgewright.verify import thumbnails
 from edgewright.verify.progress import silent
 from edgewright.verify.sources import open_dataset
 
@@ -69,9 +69,9 @@ def test_a_large_picture_held_small_gives_the_model_the_same_pixels(fit, aspect,
 def test_a_fixed_cameras_empty_scene_costs_the_verdict_no_block(tmp_path):
     site, other = (open_dataset(film(tmp_path / f"{seed}.avi", seed=seed)) for seed in range(2))
     for data, blocks in ((None, 6), (other, 9)):
-        calibration, judged, _ = share_out(site, data, np.random.default_rng(0), [], silent)
+        calibration, judged, *_ = split_pictures(site, data, np.random.default_rng(0), silent)
         assert len({item.unit for item in judged.items}) == blocks and len(calibration) >= 18
-        assert not likeness.among(calibration.thumbnails(silent), judged.thumbnails(silent)).any()
+        assert not thumbnails.among(calibration.thumbnails(silent), judged.thumbnails(silent)).any()
 
 
 def test_a_frame_size_the_wrong_way_round_is_noted(tmp_path):

@@ -11,7 +11,7 @@ from edgewright.export import Overrides
 from edgewright.export.candidates import Candidates
 from edgewright.export.execute import literal
 from edgewright.export.model import Model
-from edgewright.export.pictures import share_out
+from edgewright.export.pictures import split_pictures
 from edgewright.export.quantise import place, quantise, rounding, scheme, statistics
 from edgewright.export.shapes import trimmed, with_shapes
 from edgewright.export.source import Source
@@ -150,17 +150,17 @@ def test_calibration_and_verdict_never_share_a_picture(tmp_path):
         ((None, first), (33, 67)),
         ((first, replace(first)), (33, 67)),
     ]:
-        calib, judged, _ = share_out(*given, np.random.default_rng(0), [], silent)
+        calib, judged, *_ = split_pictures(*given, np.random.default_rng(0), silent)
         assert not names(calib) & names(judged)
         assert (len(calib), len(judged)) == sizes
 
 
 def test_duplicates_are_dropped_and_too_few_pictures_are_noted(tmp_path):
-    few, notes = noise_pictures(tmp_path / "a", range(5)), []
-    calib, _, _ = share_out(
-        replace(few, items=few.items * 30), noise_pictures(tmp_path / "b", [9]), np.random.default_rng(0), notes, silent
+    few = noise_pictures(tmp_path / "a", range(5))
+    calib, _, _, notes = split_pictures(
+        replace(few, items=few.items * 30), noise_pictures(tmp_path / "b", [9]), np.random.default_rng(0), silent
     )
     assert len(calib) == 5
     assert "only 5 different" in notes[0]
     with pytest.raises(InputError, match="too few"):
-        share_out(few.subset([0]), None, np.random.default_rng(0), [], silent)
+        split_pictures(few.subset([0]), None, np.random.default_rng(0), silent)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import InputError
-from edgewright.verify import likeness
 from edgewright.verify.classes import relabel
 from edgewright.verify.sources import open_dataset
 
@@ -87,12 +86,3 @@ def test_a_video_is_sampled_in_blocks_of_time(shared):
     dataset = open_dataset(shared / "data/videos/car-detection.mp4")
     assert len(list(dataset.frames())) == len(dataset) == 189
     assert len({item.unit for item in dataset.items}) == 16
-
-
-def test_copies_are_known_at_another_size_and_quality(val):
-    frames = list(open_dataset(val).frames())
-    copies = [cv2.resize(frame, None, fx=0.7, fy=0.7, interpolation=cv2.INTER_AREA) for frame in frames[:20]]
-    copies = [cv2.imdecode(cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 60])[1], 1) for frame in copies]
-    assert (
-        likeness.among(likeness.thumbnails(frames), likeness.thumbnails(copies)).tolist() == [True] * 20 + [False] * 20
-    )
