@@ -59,8 +59,10 @@ def test_a_fixed_camera_whose_objects_change_gives_different_pictures(layout):
 @pytest.mark.parametrize(("name", "fewest"), [("videos/car-detection.mp4", 13), ("bccd", 80)])
 def test_real_traffic_and_similar_smears_stay_different(shared, name, fewest):
     dataset = open_dataset(shared / "data" / name)
-    middle = Detections(np.array([[200.0, 100, 500, 330]]), np.ones(1), np.zeros(1, int))
-    assert len(set(duplicates.resampling_groups(dataset, [middle] * len(dataset), silent))) >= fewest
+    # As if the detector also saw something that never moves, everywhere.
+    tiles = np.array([[x, y, x + 150, y + 140] for x in range(0, 600, 150) for y in range(0, 420, 140)], float)
+    found = Detections(tiles, np.ones(12), np.zeros(12, int))
+    assert len(set(duplicates.resampling_groups(dataset, [found] * len(dataset), silent))) >= fewest
 
 
 @pytest.mark.parametrize(("scale", "quality"), [(1, 30), (0.5, 60), (0.3, 75), (2, 50)])
