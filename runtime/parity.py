@@ -19,7 +19,7 @@ class Parity:
     drop: float | None = None
     drop_interval: list[float] | None = None
     disagreement: float | None = None
-    """The measure that decides when there are no labels, in percent."""
+    """The percentage of confident boxes that one side lacks."""
     disagreement_interval: list[float] | None = None
     reference_mask_map: float | None = None
     mask_map: float | None = None
@@ -33,6 +33,10 @@ class Parity:
     landmark_error_interval: list[float] | None = None
     landmark_limit: float | None = None
     disagreement_limit: float | None = None
+    """Only in a verdict that disagreement decided, which has no `loss`."""
     mask_disagreement_limit: float | None = None
+    loss: float | None = None
+    """The figure that decides for boxes: the drop in mAP by all the evidence, with labels or without."""
+    loss_interval: list[float] | None = None
     cause: str | None = None
     """What kept it from passing: a `LOSS`, clear or possible; `FEW_PICTURES`; or a `BLIND_REFERENCE`."""
