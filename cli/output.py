@@ -50,7 +50,7 @@ def report(found: Report, as_json: bool) -> None:
 
         return print_json(plain(found))
     results = [*found.rejected, *found.targets, *found.also]
-    asides = [*[", not chosen"] * len(found.rejected), *[""] * len(found.targets), *[", also"] * len(found.also)]
+    asides = [", not chosen" for _ in found.rejected] + ["" for _ in found.targets] + [", also" for _ in found.also]
     _results(results, asides)
     for result in results:
         for reason in result.reasons:
@@ -58,6 +58,8 @@ def report(found: Report, as_json: bool) -> None:
     if found.baseline:
         for name, check in found.baseline.checks.items():
             click.echo(f"{name} against {found.baseline.bundle}: {check.verdict}; {check.reason}")
+    if found.assumed:
+        say(found.assumed)
     for note in found.notes:
         say(note)
     for result in found.targets:
@@ -65,9 +67,12 @@ def report(found: Report, as_json: bool) -> None:
             click.echo(_facts(result))
     if found.page:
         click.echo(f"report: {Path(found.bundle, found.page)}")
+    if found.picture_page:
+        say(f"report with your pictures: {found.picture_page}")
     device = next((result.device for result in found.targets if result.device), None)
     pictures = max(result.pictures for result in results)
-    click.echo(", ".join(filter(None, [found.bundle, f"judged on {pictures} pictures" * bool(pictures), device])))
+    basis = f"judged on {pictures} pictures" if pictures else None
+    click.echo(", ".join(filter(None, [found.bundle, basis, device])))
 
 
 def devices(results: Sequence[Result]) -> None:
@@ -87,20 +92,24 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
 
 
 def _results(results: Sequence[Result], asides: Sequence[str]) -> None:
+    from edgewright.verify.report.summary import loss
+
     labelled = any(result.map is not None for result in results)
-
-    def row(result: Result, aside: str) -> list[str | Text]:
-        cells = [_number(result.reference_map), _number(result.map), _bounded(result.drop, result.drop_interval)]
-        return [
-            *(result.name, f"{result.engine} {result.precision}", result.input),
-            "-" if result.int8_share is None else f"{result.int8_share:.0%}",
-            *(cells if labelled else [_bounded(result.disagreement, result.disagreement_interval)]),
-            _number(result.fps, 1),
-            Text.assemble((result.verdict, f"bold {_COLORS.get(result.verdict, 'yellow')}"), aside),
-        ]
-
-    accuracy = ("reference", "mAP", "drop (95% bounds)") if labelled else ("disagreement % (95% bounds)",)
-    table(["target", "engine", "input", "INT8", *accuracy, "FPS", "verdict"], map(row, results, asides))
+    losses = [loss(result) for result in results]
+    rows: list[list[str | Text]] = []
+    for result, lost, aside in zip(results, losses, asides):
+        row: list[str | Text] = [result.name, f"{result.engine} {result.precision}", result.input]
+        row.append("-" if result.int8_share is None else f"{result.int8_share:.0%}")
+        if labelled:
+            row += [_number(result.reference_map), _number(result.map)]
+        row += [_bounded(lost.value, lost.bounds), f"{lost.limit:g}"] if lost else ["-", "-"]
+        row.append(_number(result.fps, 1))
+        row.append(Text.assemble((result.verdict, f"bold {_COLORS.get(result.verdict, 'yellow')}"), aside))
+        rows.append(row)
+    name = next((lost.name for lost in losses if lost), "mAP drop")
+    accuracy = ["reference", "mAP"] if labelled else []
+    accuracy += [f"{name[0].lower()}{name[1:]} (95% bounds)", "limit"]
+    table(["target", "engine", "input", "INT8", *accuracy, "FPS", "verdict"], rows)
     _masks_and_landmarks(results, asides)
 
 

@@ -89,7 +89,7 @@ class Candidates(Offering[Model]):
         steps = progress(tuning.for_minutes(minutes), f"Tuning for {minutes:g} minutes", None)
         model, taken, error = tuning.tune(teacher, model, self.target.scheme, self.pictures, steps, seed)
         outcome = f"took {1 - error:.0%} off INT8's error" if error < 1 else "found nothing better than plain INT8"
-        self._notes.append(f"{self.target.name}: {taken} steps of tuning {outcome} on held-out calibration pictures")
+        self._note(f"{self.target.name}: {taken} steps of tuning {outcome} on held-out calibration pictures")
         return model
 
     def _half(self, model: Model, precision: str, progress: Progress) -> Model:

@@ -1,4 +1,4 @@
-"""Writing a TensorRT target's hand-overs into the draft, each checked against the reference."""
+"""Writing a TensorRT target's deployment files into the draft, each checked against the reference."""
 
 from __future__ import annotations
 
@@ -9,33 +9,37 @@ from edgewright.export import handover
 from edgewright.export.candidates import Candidates
 from edgewright.export.handover.parcel import Job, trtexec
 from edgewright.export.model import Model
-from edgewright.export.shipping import Offer, as_unverified, simulate
+from edgewright.export.selection.entries import Entries, TargetSelection, simulation
 from edgewright.export.write import Draft, folder_of
-from edgewright.runtime.bundle import Variant
-from edgewright.runtime.record import Result, unjudged
+from edgewright.runtime.choice import unjudged
+from edgewright.runtime.result import Result
 from edgewright.verify.judging import Judge
-from edgewright.verify.outcome import Report
+from edgewright.verify.selection import as_simulated
 
 
-def hand_over(draft: Draft, judge: Judge, offer: Offer, chosen: Variant, kinds: Sequence[str], report: Report) -> None:
-    """`chosen` is the variant whose result the report ends in."""
-    target, shipped = offer.candidates.target, report.targets[-1]
-    if not isinstance(offer.candidates, Candidates):
-        # Its graphs are of no use without their program.
-        return
-    line = trtexec(target, chosen.precision, chosen.exact, chosen.graphs[0].path, "model.plan")
-    report.notes.append(f"{target.name}: for a plan without edgewright, run in the bundle: {line}")
-    for kind in (kind for kind in kinds if handover.applies(kind, target)):
+def with_deployment_files(
+    selection: TargetSelection, entries: Entries, kinds: Sequence[str], draft: Draft, judge: Judge
+) -> TargetSelection:
+    """Write each kind of files that applies to the target, and add their results and commands to the selection."""
+    builder, target, chosen = entries.builder, entries.target, selection.kept[0]
+    # The graphs of a multi-stage detector are of no use without their host program.
+    if not isinstance(builder, Candidates):
+        return selection
+    variant, by_precision = chosen.variant, {entry.variant.precision: entry.candidate for entry in entries.full_size}
+    line = trtexec(target, variant.precision, variant.exact, variant.graphs[0].path, "model.plan")
+    results, notes = [], [f"{target.name}: for a plan without edgewright, run in the bundle: {line}"]
+    for kind in dict.fromkeys(kind for kind in kinds if handover.applies(kind, target)):
         folder = f"{folder_of(target)}/{kind}"
-        blank = replace(unjudged(judge.bundle, chosen, kind), identity=folder)
+        blank = replace(unjudged(judge.bundle, variant, kind), identity=folder)
 
-        def judged(model: Model, precision: str, blank: Result = blank) -> Result:
-            return simulate(judge, replace(blank, precision=precision), model)
+        def simulate(model: Model, precision: str, blank: Result = blank) -> Result:
+            return judge.judged(replace(blank, precision=precision), simulation(model, precision))
 
-        model = offer.made[offer.variants.index(chosen)].model
-        made = {candidate.precision: candidate for candidate in offer.made}
-        files, result = handover.KINDS[kind](Job(offer.candidates, made, chosen.precision, model, shipped, judged))
+        unchanged = replace(selection.result, verdict="unverified", fps=None)
+        job = Job(builder, by_precision, variant.precision, chosen.candidate.model, unchanged, simulate)
+        files, result = handover.KINDS[kind](job)
         paths = [draft.add(f"{folder}/{name}", x.encode() if isinstance(x, str) else x) for name, x in files.items()]
-        result = replace(shipped, verdict="unverified", fps=None) if result is shipped else as_unverified(result)
-        report.also.append(replace(result, engine=kind, graphs=[path for path in paths if path.endswith(".onnx")]))
-        report.notes.append(f"{target.name}: for {kind}, run `sh {folder}/build.sh` on the device")
+        graphs = [path for path in paths if path.endswith(".onnx")]
+        results.append(replace(as_simulated(result), engine=kind, graphs=graphs))
+        notes.append(f"{target.name}: for {kind}, run `sh {folder}/build.sh` on the device")
+    return replace(selection, also=selection.also + results, notes=selection.notes + notes)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Callable
+from functools import partial
+from typing import Callable, NamedTuple
 
 import numpy as np
 
@@ -13,13 +15,55 @@ from edgewright.export.sizes import at_size
 from edgewright.runtime import engines
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.fit import Window
+from edgewright.runtime.manifest import NETWORK, STANDALONE
+from edgewright.runtime.opening import open_pipeline
 from edgewright.runtime.pipeline import Pipeline
 from edgewright.runtime.spec import Spec
-from edgewright.runtime.standalone import Standalone
+
+
+class Part(NamedTuple):
+    """One of a model's graphs: a stage at an input shape."""
+
+    stage: str
+    width: int
+    height: int
+    graph: Callable[[], Graph]
+    """Makes the graph, which takes a moment."""
+
+
+class BaseModel(ABC):
+    """A list of graphs, some arrays, and the spec that says how a pipeline runs them."""
+
+    spec: Spec
+    exact: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def parts(self) -> list[Part]:
+        """The graphs, in the order that the pipeline takes them."""
+
+    @property
+    @abstractmethod
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What the pipeline needs beside the graphs."""
+
+    def pipeline(self, engine: str, settings: Settings | None = None) -> Pipeline:
+        """The model from frame to boxes, as a bundle of it would run."""
+        return open_pipeline(self.spec, self.parts, partial(self.load, engine, settings), self.arrays)
+
+    def load(self, engine: str, settings: Settings | None, index: int) -> engines.Engine:
+        """Build one of the parts."""
+        return engines.load(engine, self._fed(self.parts[index].graph()).to_bytes(), settings or Settings())
+
+    def _fed(self, graph: Graph) -> Graph:
+        """The graph with the input that the runtime feeds."""
+        return graph
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(BaseModel):
+    """A detector that is one network. Its parts are that network at each input shape."""
+
     graph: Graph
     spec: Spec
     shapes: tuple[Window, ...] = ()
@@ -41,9 +85,14 @@ class Model:
     def graph_for(self, window: Window) -> Graph:
         return self.ending(at_size(self.graph, *window), self.spec)
 
-    def pipeline(self, engine: str, settings: Settings | None = None) -> Pipeline:
-        def load(index: int) -> engines.Engine:
-            graph = taking_bytes(self.graph_for(self.windows[index]))
-            return engines.load(engine, graph.to_bytes(), settings or Settings())
+    @property
+    def parts(self) -> list[Part]:
+        stage = STANDALONE if self.standalone else NETWORK
+        return [Part(stage, *window, partial(self.graph_for, window)) for window in self.windows]
 
-        return (Standalone if self.standalone else Pipeline)(self.spec, self.windows, load, self.sparse)
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.sparse
+
+    def _fed(self, graph: Graph) -> Graph:
+        return taking_bytes(graph)

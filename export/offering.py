@@ -15,6 +15,7 @@ from edgewright.export.lowering import raised
 from edgewright.export.model import Model
 from edgewright.export.quantise.search import Culprit
 from edgewright.export.targets import Target
+from edgewright.runtime.layer_names import listed
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.progress import Progress
 
@@ -47,7 +48,7 @@ class Offering(ABC, Generic[Form]):
         self, reference: Form, target: Target, pictures: Dataset | None, notes: list[str], quantised: Quantised | None
     ) -> None:
         self.reference: Form = reference
-        self.target, self.pictures, self._notes = target, pictures, notes
+        self.target, self.pictures, self.notes = target, pictures, notes
         self._quantised = {} if quantised is None else quantised
 
     @abstractmethod
@@ -85,10 +86,5 @@ class Offering(ABC, Generic[Form]):
         return half if precision == "fp16" or self.target.typed else graph, tuple(kept)
 
     def _note(self, note: str) -> None:
-        self._notes += [note] * (note not in self._notes)
-
-
-def listed(names: Iterable[str]) -> str:
-    """As the user's file has them."""
-    plain = list(dict.fromkeys(name.split("@")[0] for name in names))
-    return ", ".join(plain[:6]) + ", ..." * (len(plain) > 6)
+        if note not in self.notes:
+            self.notes.append(note)

@@ -68,15 +68,6 @@ def split_pictures(
     return Split(calibration, validation, arrays, notes)
 
 
-def share_out(
-    calib: Dataset | None, data: Dataset | None, random: np.random.Generator, notes: list[str], progress: Progress
-) -> tuple[Dataset, Dataset, np.ndarray]:
-    """`split_pictures`, with the calibration pictures' thumbnails."""
-    split = split_pictures(calib, data, random, progress)
-    notes += split.notes
-    return split.calibration, split.validation, split.calibration.thumbnails(progress)
-
-
 def picture_budget(most: int, fewest: int, multiply_adds: float) -> int:
     """How many pictures a step of calibration may run a model on: `most` for a small one, and fewer for a larger."""
     return min(most, max(fewest, round(most * _SMALL_MODEL / max(multiply_adds, 1))))

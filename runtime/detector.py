@@ -67,7 +67,7 @@ class Detector:
         # A list, so that the watcher can follow it without keeping this object alive.
         self._folder = folder = [Path(bundle).absolute()]
         stamp = watching.stamp(folder[0]) if watch else []
-        loaded = Loaded(bundle, *self._opening)
+        loaded = watching.one_version(folder[0], lambda: Loaded(bundle, *self._opening))
         rules = loaded.rules(Wishes(score, iou, None, agnostic, soft).but(None, classes))
         # One attribute, read once for each frame, so that no frame mixes two bundles.
         self._state: tuple[Loaded, Rules] | None = loaded, rules
@@ -171,7 +171,7 @@ class Detector:
         """
         with self._changing:
             (old, rules), folder = self._open(), self._folder[0] if bundle is None else Path(bundle).absolute()
-            new = Loaded(folder, *self._opening)
+            new = watching.one_version(folder, lambda: Loaded(folder, *self._opening))
             rules = new.rules(rules.wishes)
             new.warm(old)
             self._state, self._folder[0] = (new, rules), folder

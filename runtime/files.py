@@ -301,21 +301,3 @@ def _set_aside(draft: Path, near: Path, shown: Path, error: OSError) -> OutputEr
     except OSError:
         return _unwritable(shown, error)
     return OutputError(f"{_unwritable(shown, error)}. This run's work is in {place}")
-
-
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which takes the place of `path` if the block completes."""
-    draft, old = (path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}") for _ in range(2))
-    draft.mkdir(parents=True)
-    try:
-        with naming(path):
-            yield draft
-        if path.exists():
-            path.rename(old)
-        draft.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(draft, ignore_errors=True)
-        shutil.rmtree(old, ignore_errors=True)

@@ -17,6 +17,11 @@ def model() -> str:
     return name if "jetson" in name.lower() or (ROOT / "etc/nv_tegra_release").exists() else ""
 
 
+def board(name: str) -> str | None:
+    """The generation of Jetson that a target's or a GPU's name tells of, if it tells of one."""
+    return next((board for board in ("Xavier", "Orin", "Thor") if board.lower() in name.lower()), None)
+
+
 @contextmanager
 def watch() -> Iterator[dict[str, str]]:
     """Yield a mapping that, after the block, has the power mode, and the watts and temperature during it."""

@@ -18,6 +18,7 @@ from edgewright.runtime.record import Record
 from edgewright.runtime.rules import Rules, Wishes
 from edgewright.runtime.standalone import NMS_INSIDE, Standalone
 from edgewright.runtime.tiles import tiled
+from edgewright.runtime.trust import trusted
 
 # Small detectors gain little from more frames in flight, and each costs memory.
 _MAX_STREAMS = 8
@@ -28,14 +29,15 @@ class Loaded:
         # Resolved once, since a link to the current version may be moved at any time.
         bundle = Bundle(Path(os.path.realpath(folder)) if os.path.exists(folder) else folder)
         record = Record(bundle)
-        choice = record.allowed(target)[0]
+        first = record.result(record.allowed(target)[0])
+        if verified and first.verdict != "pass":
+            why = "".join(f" ({reason})" for reason in first.reasons[:1])
+            raise BundleError(f"{folder}: {first.verdict} on this device{why}; run `edgewright verify` with --data")
+        choice, self._alone = trusted(record, target, threads)
         self.result = record.result(choice)
-        if verified and self.result.verdict != "pass":
-            raise BundleError(f"{folder}: {self.result.verdict} on this device; run `edgewright verify` with --data")
         streams = min(threads or cores(), _MAX_STREAMS)
         self.workers = streams + 1
         """How many frames to keep in flight: one more than run, so that reading overlaps them."""
-        self._alone = bundle.pipeline(choice.variant, choice.engine, Settings(threads or choice.threads))
         # Only on a CPU does an engine have to be built for the number of frames in flight.
         shared = streams == 1 or choice.engine not in ENGINES
         crowded = Settings(threads, streams)

@@ -1,191 +1,164 @@
-"""What this device has found about a bundle, and what it therefore runs."""
+"""What a device has found about a bundle: the files under `verdicts/`."""
 
 from __future__ import annotations
 
+import hashlib
 import json
-from dataclasses import asdict, dataclass
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from edgewright.runtime import engines
-from edgewright.runtime.bundle import VERDICTS, Bundle, Variant
-from edgewright.runtime.device import machine, this_device
-from edgewright.runtime.engines.base import BF16
-from edgewright.runtime.errors import BundleError, InputError, MissingExtraError, gist
+from edgewright.runtime import standing
+from edgewright.runtime.bundle import VERDICTS, Bundle, user_folder
+from edgewright.runtime.choice import Choice, other_device, runnable, unjudged_here
+from edgewright.runtime.device import this_device
+from edgewright.runtime.errors import BundleError, gist
 from edgewright.runtime.fields import checked
 from edgewright.runtime.files import new_file
-from edgewright.runtime.parity import Parity
+from edgewright.runtime.identity import spec_hash
+from edgewright.runtime.result import Result, plain
 
 _FORMAT = 1
-
-
-class Subject(NamedTuple):
-    """What a result is about. Machines with one kind of CPU share a record, so it includes the GPU."""
-
-    target: str
-    identity: str
-    engine: str
-    gpu: str | None
-
-
-@dataclass
-class _Engine:
-    name: str
-    """The target's."""
-    precision: str
-    engine: str
-    input: str
-    """Width and height that a frame is fitted into."""
-    graphs: list[str]
-    identity: str
-
-
-@dataclass
-class Result(Parity, _Engine):
-    """One engine on one device."""
-
-    pictures: int = 0
-    max_drop: float | None = None
-    fps: float | None = None
-    int8_share: float | None = None
-    engine_version: str | None = None
-    threads: int = 0
-    device: str | None = None
-    stages_ms: dict[str, float] | None = None
-    float_layers: list[str] | None = None
-    """In an INT8 engine, the layers that are not."""
-    facts: dict[str, str] | None = None
-    """GPU, versions, power mode, watts and temperature, where the device tells them."""
-
-    @property
-    def subject(self) -> Subject:
-        return Subject(self.name, self.identity, self.engine, (self.facts or {}).get("gpu"))
-
-
-def plain(record: Any) -> dict[str, Any]:
-    """A dataclass for JSON. What only masks or landmarks fill is left out if empty, so older versions can read it."""
-
-    def filled(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {key: value for key, value in items if value is not None or not ("mask" in key or "landmark" in key)}
-
-    return asdict(record, dict_factory=filled)
-
-
-class Choice(NamedTuple):
-    variant: Variant
-    engine: str
-    threads: int = 0
+# From this bundle format on, every verdict has a `spec_hash`.
+_SPEC_HASHED = 5
+FAILED = "failed"
 
 
 class Record:
-    """A file under `verdicts/`: by default, this device's."""
+    """One device's results for a bundle: by default, this device's.
 
-    def __init__(self, bundle: Bundle, device: str | None = None) -> None:
-        self._bundle = bundle
-        self._path = bundle.own(f"{VERDICTS}/{device or this_device().key}.json")
-        # For each target, the last result is the one that was chosen.
-        self.results: list[Result] = []
-        if self._path.exists():
-            try:
-                stored = json.loads(self._path.read_bytes())["results"]
-                self.results = [checked(Result(**result)) for result in stored]
-            except (ValueError, KeyError, TypeError, RecursionError) as error:
-                raise BundleError(f"{self._path}: damaged ({gist(error)}); delete it and verify again") from None
+    A fail is also written to files of its own, in the bundle and in the user's state folder. So it outlives a record
+    that is overwritten by a copy, and is known even if the bundle is read-only.
+    """
 
-    def add(self, result: Result) -> Result:
-        """Make this engine its target's choice, and return what now stands for it.
-
-        Too few pictures overturn nothing: a fail stands, and so does a pass at a limit that was no looser.
-        """
-        old = next((other for other in self.results if other.subject == result.subject), None)
-        if old:
-            self.results.remove(old)
-            covers = old.engine_version == result.engine_version and (old.max_drop or 0) <= (result.max_drop or 0)
-            if result.verdict == "inconclusive" and (old.verdict == "fail" or (old.verdict == "pass" and covers)):
-                result = old
-        self.results.append(result)
-        return result
-
-    def save(self) -> None:
-        with new_file(self._path) as draft:
-            data = {"format": _FORMAT, "results": [plain(result) for result in self.results]}
-            draft.write_text(json.dumps(data, indent=1), encoding="utf-8")
+    def __init__(self, bundle: Bundle, device: str | None = None, destination: Path | None = None) -> None:
+        """`destination` is where the bundle will be published, if it is still a draft."""
+        self.bundle, self._device = bundle, device or this_device().key
+        self._place = os.path.realpath(destination or bundle.folder)
+        self.path = bundle.own(f"{VERDICTS}/{self._device}.json")
+        self._variants = {bundle.identity(variant): variant for variant in bundle.manifest.variants}
+        self.results = _read(self.path)
+        """For each target, the last result is the one that was chosen."""
+        self._overturned: set[str] = set()
+        for identity in self._variants:
+            for path, least_limit in self._fail_files(identity):
+                for fail in _read(path):
+                    if fail.verdict == "fail" and standing.limit(fail) >= least_limit:
+                        self._recall(fail)
+        self.results = [self._as_it_applies(result) for result in self.results]
 
     def result(self, choice: Choice) -> Result:
-        """What is known of a choice here. A verdict does not carry over to another version of the engine."""
-        blank = self._blank(choice)
+        """What is known of a choice here. Only a fail carries over to another version of the engine."""
+        blank = unjudged_here(self.bundle, choice)
+        fail = self.fail_of(blank)
+        if fail:
+            return fail if fail.subject == blank.subject else blank.with_verdict_of(fail)
+        if other_device(choice):
+            return blank
         same = (r for r in self.results if (r.subject, r.engine_version) == (blank.subject, blank.engine_version))
         return next(same, blank)
 
-    def _blank(self, choice: Choice) -> Result:
-        variant, engine, threads = choice
-        result = unjudged(self._bundle, variant, engine)
-        if engines.installed(engine):
-            adapter = engines.adapter(engine)
-            result.threads, result.engine_version, result.facts = threads, adapter.version(), adapter.facts() or None
-            result.device = ", ".join(filter(None, [result.subject.gpu, str(this_device())]))
-        return result
-
     def runnable(self, target: str | None) -> list[Choice]:
         """Every variant and installed engine for a target: by default, the one that best suits this device."""
-        bundle = self._bundle
-        if target not in (None, *bundle.targets):
-            raise InputError(f"{bundle.folder}: has no target {target!r}, only {', '.join(bundle.targets)}")
-        wanted = [Choice(v, e) for v in bundle.manifest.variants if target in (None, v.target) for e in v.engines]
-        choices = [choice for choice in wanted if not obstacle(choice)]
-        if not choices:
-            lacks = dict.fromkeys(f"{choice.variant.target}: {obstacle(choice)}" for choice in wanted)
-            raise MissingExtraError(f"{bundle.folder}: no engine here; {'; '.join(lacks)}")
-        best = min(choices, key=self._unsuitability).variant.target
-        return [choice for choice in choices if choice.variant.target == best]
-
-    def _unsuitability(self, choice: Choice) -> tuple[object, ...]:
-        variant = choice.variant
-        return (
-            variant.machine not in (None, machine()),
-            bool(variant.tensorrt) and variant.tensorrt > _tensorrt(),
-            all(result.name != variant.target for result in self.results),
-            choice.engine in engines.ENGINES,
-            variant.machine is None,
-            [-number for number in variant.tensorrt],
-        )
+        return runnable(self.bundle, target, {result.name for result in self.results})
 
     def allowed(self, target: str | None) -> list[Choice]:
-        """The runnable choices whose graphs have not failed here, with this device's own choice first."""
-        failed = {(r.identity, r.subject.gpu) for r in self.results if r.verdict == "fail"}
-        known = {self._blank(choice).subject: choice for choice in self.runnable(target)}
-        choices = {key: choice for key, choice in known.items() if (key.identity, key.gpu) not in failed}
+        """The runnable choices whose graphs have not failed here, with this device's own choice first.
+
+        One that has passed comes before any that has not.
+        """
+        blanks = [(unjudged_here(self.bundle, choice), choice) for choice in self.runnable(target)]
+        choices = {blank.subject: choice for blank, choice in blanks if not self.fail_of(blank)}
         if not choices:
             raise BundleError(
-                f"{self._bundle.folder}: its graphs failed on this device, so none is run; see {self._path}"
+                f"{self.bundle.folder}: its graphs failed on this device, so none is run; `edgewright verify` says why"
             )
-        chosen = [
-            choices.pop(r.subject)._replace(threads=r.threads) for r in self.results[::-1] if r.subject in choices
-        ]
-        return [*chosen, *choices.values()]
+        newest_first = [result for result in self.results[::-1] if result.subject in choices]
+        chosen = [choices.pop(result.subject)._replace(threads=result.threads) for result in newest_first]
+        return sorted([*chosen, *choices.values()], key=lambda choice: self.result(choice).verdict != "pass")
 
+    def fail_of(self, result: Result) -> Result | None:
+        """The fail that stands against a result's graphs. It holds for every engine and target that has them."""
+        return next((old for old in self.results if old.verdict == "fail" and _same_graphs(old, result)), None)
 
-def obstacle(choice: Choice) -> str | None:
-    """Why this device cannot run a choice, if it cannot."""
-    if not engines.installed(choice.engine):
-        return engines.missing(choice.engine) or f"{choice.engine} is not installed"
-    if choice.variant.precision == BF16 and not this_device().bfloat16:
-        return "this CPU has no bfloat16"
-    # TensorRT 8 would read FP16 scales as FP32, and build the wrong network without a word.
-    if choice.variant.tensorrt >= (10, 0) and _tensorrt() < (10, 0):
-        return "made for TensorRT 10 or newer, and this is 8; convert for this device's version (see `edgewright list`)"
-    return None
+    def add(self, result: Result) -> Result:
+        """Make this engine its target's choice, and return what now stands for it."""
+        fail = self.fail_of(result)
+        old = next((other for other in self.results if other.subject == result.subject), None)
+        if fail and standing.overturns(result, fail, self.bundle.manifest.max_drop):
+            self.results = [r for r in self.results if r.verdict != "fail" or not _same_graphs(r, result)]
+            self._overturned.add(result.identity)
+        elif fail and not standing.confirms(result, fail):
+            result = result.with_verdict_of(fail)
+        elif old and not fail and standing.outweighs(old, result):
+            result = result.with_verdict_of(old)
+        self.results = [other for other in self.results if other.subject != result.subject] + [result]
+        return result
 
+    def save(self) -> None:
+        """Write the record. Raises an OSError if the bundle does not take it, and a BundleError if a fail is lost."""
+        try:
+            _write(self.path, self.results)
+            refusal = None
+        except OSError as error:
+            refusal = error
+        for identity in {result.identity for result in self.results if result.verdict == "fail"} | self._overturned:
+            if not self._keep_apart(identity) and refusal:
+                raise BundleError(
+                    f"{self.bundle.folder}: an engine failed here, and that cannot be recorded ({refusal.strerror}), "
+                    f"so Detector would still run it; make the bundle or {_state_folder()} writable, and verify again"
+                )
+        if refusal:
+            raise refusal
 
-def _tensorrt() -> tuple[int, ...]:
-    from edgewright.runtime.engines.plan import library
+    def _keep_apart(self, identity: str) -> bool:
+        """Bring a graph's files of fails up to date, and tell whether none of its fails is left unwritten."""
+        fails = [result for result in self.results if result.verdict == "fail" and result.identity == identity]
+        kept = not fails
+        for path, least_limit in self._fail_files(identity):
+            with suppress(OSError):
+                if not fails:
+                    path.unlink()
+                elif all(standing.limit(fail) >= least_limit for fail in fails):
+                    _write(path, fails)
+                    kept = True
+        return kept
 
-    return library().release
+    def _fail_files(self, identity: str) -> list[tuple[Path, float]]:
+        """Each file of a graph's fails, and the least limit that a fail needs to count there.
 
+        A fail at a limit stricter than the bundle's holds for this folder. Any other holds for every copy.
+        """
+        if not re.fullmatch("[0-9a-f]{16}", identity):
+            return []
+        name = f"{FAILED}/{self._device}-{identity}.json"
+        files = [(self.bundle.own(f"{VERDICTS}/{name}"), 0.0)]
+        if self._device == this_device().key:
+            folder = hashlib.sha256(os.fsencode(self._place)).hexdigest()[:16]
+            files += [(_state_folder() / folder / name, 0.0), (_state_folder() / name, self.bundle.manifest.max_drop)]
+        return files
 
-def unjudged(bundle: Bundle, variant: Variant, engine: str) -> Result:
-    size, graphs = f"{variant.input.width}x{variant.input.height}", [graph.path for graph in variant.graphs]
-    return Result(variant.target, variant.precision, engine, size, graphs, bundle.identity(variant))
+    def _recall(self, fail: Result) -> None:
+        if self.fail_of(fail):
+            return
+        limit = self.bundle.manifest.max_drop
+        if not any(_same_graphs(r, fail) and standing.overturns(r, fail, limit) for r in self.results):
+            self.results = [fail] + [result for result in self.results if not _same_graphs(result, fail)]
+
+    def _as_it_applies(self, result: Result) -> Result:
+        """A verdict other than a fail holds only for the class names, and at the limit, that it was given for."""
+        manifest, variant = self.bundle.manifest, self._variants.get(result.identity)
+        if variant is None or result.verdict in ("fail", "unverified"):
+            return result
+        unhashed = result.spec_hash is None and manifest.format < _SPEC_HASHED
+        if not unhashed and result.spec_hash != spec_hash(manifest, variant):
+            return replace(result, verdict="unverified", reasons=["it was judged under other class names or settings"])
+        if result.verdict == "pass" and standing.limit(result) > manifest.max_drop:
+            reason = f"it passed at a limit of {result.max_drop:g}, but the bundle's is {manifest.max_drop:g}"
+            return replace(result, verdict="inconclusive", reasons=[reason])
+        return result
 
 
 def devices(folder: Path) -> list[str]:
@@ -196,3 +169,26 @@ def devices(folder: Path) -> list[str]:
 def all_results(bundle: Bundle) -> list[Result]:
     """What every device found. Of a device's results for a target, the last is its choice."""
     return [result for device in devices(bundle.folder) for result in Record(bundle, device).results]
+
+
+def _same_graphs(one: Result, other: Result) -> bool:
+    return (one.identity, one.subject.gpu) == (other.identity, other.subject.gpu)
+
+
+def _state_folder() -> Path:
+    return user_folder("XDG_STATE_HOME", "~/.local/state")
+
+
+def _read(path: Path) -> list[Result]:
+    if not os.path.exists(path):
+        return []
+    try:
+        return [checked(Result(**result)) for result in json.loads(path.read_bytes())["results"]]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise BundleError(f"{path}: damaged ({gist(error)}); delete it and verify again") from None
+
+
+def _write(path: Path, results: list[Result]) -> None:
+    with new_file(path) as draft:
+        data = {"format": _FORMAT, "results": [plain(result) for result in results]}
+        draft.write_text(json.dumps(data, indent=1), encoding="utf-8")

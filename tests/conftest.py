@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 from edgewright.runtime.files import output_folder
-from edgewright.verify import judging, verify
+from edgewright.verify import benchmarking, verify
 
 HANDED_DOWN = Path(__file__).resolve().parents[1] / "build/test-bundle"
 # Left alone, Ultralytics reports its use, installs packages, and writes to the home folder.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=tempfile.gettempdir())
+os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp()
 # Tests share the cores, so most races are upsets, and none depends on who wins.
-judging._ROUNDS = 5, 6
+benchmarking._ROUNDS = 5, 6
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -23,6 +24,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         costly = sorted({"converted", "trained"} & set(item.fixturenames))
         item.add_marker(pytest.mark.xdist_group(costly[0] if costly else item.path.stem))
+
+
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path_factory, monkeypatch):
+    """A fail is remembered for every copy of a bundle, and must not reach another test's."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,7 @@ import re
 from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.record import Record, Result, all_results, devices
-
-_VERDICTS = ("unverified", "inconclusive", "pass", "fail")
+from edgewright.runtime.standing import overturns
 
 
 def verdicts(bundle: str | os.PathLike[str], *copies: str | os.PathLike[str]) -> list[Result]:
@@ -23,17 +22,26 @@ def verdicts(bundle: str | os.PathLike[str], *copies: str | os.PathLike[str]) ->
         record = Record(opened, device)
         for result in Record(other, device).results:
             old = next((r for r in record.results if r.subject == result.subject), None)
-            if old is None or _standing(result) > _standing(old):
-                record.add(result)
+            if old is None or result.verdict == "fail" or _version(result) >= _version(old):
+                _take_in(record, result)
         # The last is a device's choice, and merging may not put a doubtful engine ahead of one that passed.
         record.results.sort(key=lambda result: result.verdict == "pass")
         record.save()
-    results = all_results(opened)
+    current = set(map(opened.identity, opened.manifest.variants))
+    # Records also hold results for graphs that were not selected, or that an earlier conversion made.
+    results = [result for result in all_results(opened) if result.identity in current]
     # A fail is the choice only where nothing else is left.
     ranked = sorted(results, key=lambda result: result.verdict != "fail")
     return list({(result.device, result.name): result for result in ranked}.values())
 
 
-def _standing(result: Result) -> tuple[list[int], int]:
-    """Records have no dates. So the newer engine's stands; then a fail; then the one that says more."""
-    return list(map(int, re.findall(r"\d+", result.engine_version or ""))), _VERDICTS.index(result.verdict)
+def _take_in(record: Record, result: Result) -> None:
+    """Records have no dates, so a copy's fail may be one that a pass here has already overturned."""
+    limit = record.bundle.manifest.max_drop
+    rivals = [other for other in record.results if other.subject == result.subject]
+    if result.verdict != "fail" or not any(overturns(other, result, limit) for other in rivals):
+        record.add(result)
+
+
+def _version(result: Result) -> list[int]:
+    return list(map(int, re.findall(r"\d+", result.engine_version or "")))

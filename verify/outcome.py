@@ -26,6 +26,10 @@ class Report:
     baseline: Comparison | None = None
     page: str | None = None
     """The HTML report's path inside the bundle, or its whole path, if this run wrote it."""
+    picture_page: str | None = None
+    """The whole path of the report that also shows the user's pictures. It lies beside the bundle."""
+    assumed: str | None = None
+    """A sentence on what was only assumed about the model, which no verdict can check."""
 
 
 class Evidence(NamedTuple):

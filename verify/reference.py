@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+from typing import Tuple
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from edgewright.verify.masked import traced
 from edgewright.verify.metrics import MAX_BOXES, SCORE_FLOOR, Truth
 from edgewright.verify.progress import Progress
 from edgewright.verify.stored import opened, pack, unpack
+
+Size = Tuple[int, int]
 
 STORED = "reference/detections.npz"
 CALIBRATION = "reference/calibration.npz"
@@ -52,7 +55,7 @@ class Reference:
                 self._known = dict(zip(keys, unpack(arrays, len(keys), len(bundle.manifest.spec.names))))
 
     @functools.cached_property
-    def _pipeline(self) -> Pipeline:
+    def pipeline(self) -> Pipeline:
         """A device that is given only known pictures needs no engine for the CPU."""
         variant = self._bundle.manifest.reference
         engine = next(filter(engines.installed, variant.engines), None)
@@ -64,15 +67,22 @@ class Reference:
         return self._bundle.pipeline(variant, engine, bulk(), cached=False)
 
     def detect(self, dataset: Dataset, progress: Progress) -> list[Detections]:
-        return list(progress(overlapped(self._one, dataset, bulk().streams), "Reference", len(dataset)))
+        """The reference's boxes in each picture."""
+        return self.detect_with_sizes(dataset, progress)[0]
 
-    def _one(self, picture: Picture) -> Detections:
+    def detect_with_sizes(self, dataset: Dataset, progress: Progress) -> tuple[list[Detections], list[Size]]:
+        """The same, and each picture's width and height."""
+        found, sizes = zip(*progress(overlapped(self._one, dataset, bulk().streams), "Reference", len(dataset)))
+        return list(found), list(sizes)
+
+    def _one(self, picture: Picture) -> tuple[Detections, Size]:
         digest = hashlib.sha256(str(picture.frame.shape).encode())
         digest.update(np.ascontiguousarray(picture.frame).data)
         key = digest.hexdigest()[:32]
-        if key not in self._known or self._known[key].size not in (None, picture.frame.shape[1::-1]):
-            self._known[key] = scored(self._pipeline, picture.frame)
-        return self._known[key]
+        size = picture.frame.shape[1], picture.frame.shape[0]
+        if key not in self._known or self._known[key].size not in (None, size):
+            self._known[key] = scored(self.pipeline, picture.frame)
+        return self._known[key], size
 
     def pack(self) -> dict[str, np.ndarray]:
         """Everything known so far, as arrays to store."""

@@ -17,7 +17,7 @@ from edgewright.runtime.record import Record, Result
 from edgewright.verify import timing
 from edgewright.verify.checks import Check, accuracy_check
 from edgewright.verify.classes import match
-from edgewright.verify.judging import calibration_saw
+from edgewright.verify.duplicates import calibration_saw
 from edgewright.verify.outcome import Evidence
 from edgewright.verify.progress import Progress
 from edgewright.verify.reference import run

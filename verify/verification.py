@@ -1,21 +1,26 @@
-"""`verify`: a bundle's verdict on this device."""
+"""`verify` and `build`: a bundle's engine and verdict on this device."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
 from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.errors import EdgewrightError, InputError
-from edgewright.runtime.record import Choice, Record, obstacle
+from edgewright.runtime.choice import Choice, obstacle
+from edgewright.runtime.errors import InputError
+from edgewright.runtime.record import Record
 from edgewright.verify import carried
+from edgewright.verify.assumptions import assumed_sentence
 from edgewright.verify.dataset import Dataset
-from edgewright.verify.judging import Judge, as_judged, calibration_saw, checked_drop, guess_note
+from edgewright.verify.duplicates import calibration_saw
+from edgewright.verify.judging import Judge, as_judged, checked_drop
 from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress, silent
 from edgewright.verify.regression import MAX_SLOWDOWN, Baseline
-from edgewright.verify.report import write_report
+from edgewright.verify.report import with_pages
+from edgewright.verify.selection import Selector
 from edgewright.verify.sources import open_dataset
 
 
@@ -43,58 +48,63 @@ def verify(
     record = Record(opened)
     choices = record.runnable(target)
     earlier = None if baseline is None else Baseline(baseline, opened, choices[0].variant.target, max_slowdown)
-    notes = _passed_over(opened) if target is None else []
     judge = None
     if data is not None:
-        judge = Judge(opened, _unseen(opened, open_dataset(data, split), notes, progress), max_drop, progress)
-    elif carried.INDEX in opened.manifest.files and all(record.result(c).verdict == "unverified" for c in choices):
+        dataset, notes = _unseen(opened, open_dataset(data, split), progress)
+        judge = Judge(opened, dataset, max_drop, progress)
+    elif carried.INDEX in opened.manifest.files and _lacks_verdict(record, choices):
         dataset, expected = carried.load(opened)
         judge = Judge(opened, dataset, max_drop, progress, expected)
-        notes.append("judged on the pictures that the bundle carries")
+        notes = ["judged on the pictures that the bundle carries"]
     if judge:
-        *rejected, result = judge.decide(choices)
-        report, evidence = _recorded(judge, Report(str(bundle), [result], notes, rejected)), judge.evidence
+        report, evidence = _select(str(bundle), Selector(record, judge, progress), choices, target), judge.evidence
+        report = replace(report, notes=notes + report.notes)
     else:
         report, evidence = build(bundle, target=target, progress=progress), {}
     if earlier:
         result = report.targets[0]
         # Carried pictures are prepared for this bundle, and would be unfair to another.
-        report.baseline = earlier.compare(
-            result, None if data is None else evidence[result.identity], max_drop, progress
-        )
-    try:
-        report.page = write_report(opened, report, evidence, report_pictures).name
-    except (EdgewrightError, OSError) as error:
-        report.notes.append(f"no report is written: {error}")
-    return report
+        shared = None if data is None else evidence[result.identity]
+        report.baseline = earlier.compare(result, shared, max_drop, progress)
+    return with_pages(opened, report, evidence, report_pictures)
 
 
 def build(bundle: str | os.PathLike[str], *, target: str | None = None, progress: Progress = silent) -> Report:
     """Choose, build and time a bundle's engine on this device, keeping any verdict that is on record."""
     opened = Bundle(bundle)
-    judge = Judge(opened, None, opened.manifest.max_drop, progress)
-    record = judge.record
-    choices = record.runnable(target)
-    judged = [choice for choice in choices if record.result(choice).verdict != "unverified"]
-    if judged and all(record.result(choice).verdict == "fail" for choice in choices):
-        return Report(str(bundle), [record.result(judged[0])], ["this is the verdict on record for this device"])
+    record, manifest = Record(opened), opened.manifest
+    on_record = [record.result(choice) for choice in record.runnable(target)]
+    if all(result.verdict == "fail" for result in on_record):
+        note = "this is the verdict on record for this device"
+        return Report(str(bundle), on_record[:1], [note], assumed=assumed_sentence(manifest.spec))
     allowed = record.allowed(target)
-    result = judge.decide(allowed[:1] if allowed[0]._replace(threads=0) in judged else allowed)[-1]
-    on_record = "no pictures were given, so this is the verdict on record for this device"
-    note = "for a verdict, run `verify` with --data" if result.verdict == "unverified" else on_record
-    notes = [note, *(_passed_over(opened) if target is None else [])]
-    if opened.manifest.spec.host and carried.INDEX not in opened.manifest.files:
+    choices = allowed if record.result(allowed[0]).verdict == "unverified" else allowed[:1]
+    selector = Selector(record, Judge(opened, None, manifest.max_drop, progress), progress)
+    report = _select(str(bundle), selector, choices, target)
+    if report.targets[0].verdict == "unverified":
+        notes = ["for a verdict, run `verify` with --data"]
+    else:
+        notes = ["no pictures were given, so this is the verdict on record for this device"]
+    if manifest.spec.host and carried.INDEX not in manifest.files:
         notes.append("the FPS is of a plain frame, and this detector may be slower on real ones: give `verify` --data")
-    return _recorded(judge, Report(str(bundle), [result], notes))
+    return replace(report, notes=notes + report.notes)
 
 
-def _recorded(judge: Judge, report: Report) -> Report:
-    report.notes += guess_note(judge.bundle)
+def _select(name: str, selector: Selector, choices: list[Choice], target: str | None) -> Report:
+    """Select among the choices, and save what was found."""
+    record = selector.record
+    chosen, rejected = selector.select(choices)
+    notes = _passed_over(record.bundle) if target is None else []
     try:
-        judge.record.save()
+        record.save()
     except OSError as error:
-        report.notes.append(f"the result is not recorded, so Detector will not know it ({error.strerror})")
-    return report
+        notes.append(f"the bundle cannot be written ({error.strerror}), so Detector will know only of what failed")
+    return Report(name, [chosen], notes, rejected, assumed=assumed_sentence(record.bundle.manifest.spec))
+
+
+def _lacks_verdict(record: Record, choices: list[Choice]) -> bool:
+    """Whether some choice has not failed here, and none of those has been judged."""
+    return {record.result(choice).verdict for choice in choices} - {"fail"} == {"unverified"}
 
 
 def _passed_over(bundle: Bundle) -> list[str]:
@@ -103,12 +113,12 @@ def _passed_over(bundle: Bundle) -> list[str]:
     return [f"{target} does not run here: {reasons[0]}" for target, reasons in lacks.items() if all(reasons)]
 
 
-def _unseen(bundle: Bundle, dataset: Dataset, notes: list[str], progress: Progress) -> Dataset:
+def _unseen(bundle: Bundle, dataset: Dataset, progress: Progress) -> tuple[Dataset, list[str]]:
+    """The pictures that calibration did not see, and notes on them."""
     dataset = as_judged(bundle, dataset)
-    notes += dataset.notes
-    seen = calibration_saw(bundle, dataset, progress)
+    seen, notes = calibration_saw(bundle, dataset, progress), list(dataset.notes)
     if seen.all():
         raise InputError(f"{dataset.path}: calibration saw all of these pictures, so they cannot give a verdict")
     if seen.any():
         notes.append(f"{seen.sum()} pictures are left out of the verdict, because calibration saw them")
-    return dataset.subset(np.flatnonzero(~seen))
+    return dataset.subset(np.flatnonzero(~seen)), notes

@@ -66,7 +66,8 @@ def _for_bundle(path: Path, given: dict[str, Any]) -> Callable[..., Report]:
     if path.is_file() or (any(path.glob("*.xml")) and not (path / MANIFEST).exists()):
         raise BundleError(f"{path}: not a bundle; to judge an engine, give --reference with its source model")
     _refuse(given, _OF_AN_ENGINE, "needs an engine and --reference")
-    _refuse(given, ["max_slowdown"] * ("baseline" not in given), "needs --baseline")
+    if "baseline" not in given:
+        _refuse(given, ["max_slowdown"], "needs --baseline")
     return verify
 
 

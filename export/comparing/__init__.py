@@ -7,7 +7,7 @@ import shlex
 from typing import Callable, Sequence
 
 from edgewright.export.comparing.making import Maker
-from edgewright.export.request import Request
+from edgewright.export.request import Options
 from edgewright.export.targets import find_target
 from edgewright.verify.comparing import Standings
 from edgewright.verify.comparing.contest import Contest
@@ -34,7 +34,7 @@ def compare(
 ) -> Standings:
     """Compare architectures, model files and bundles, with the work kept in `output`. The options are the command's."""
     chosen = find_target(target or "cpu")
-    Request([chosen], precision, max_drop, has_pictures=True)
+    Options(data=data, targets=[target or "cpu"], precision=precision, max_drop=max_drop)
     contest = Contest(entries, data, output, split=split, target=target and chosen.name, progress=progress, log=log)
     converting = {"calib": calib, "data": data, "split": split, "precision": precision, "max_drop": max_drop}
     training = {"epochs": epochs, "minutes": minutes, "size": size, "pretrained": pretrained, "seed": seed}

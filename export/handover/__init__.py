@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, Sequence
 
 from edgewright.export.handover import deepstream, dla, triton
 from edgewright.export.handover.parcel import Job, Parcel
@@ -12,9 +12,9 @@ from edgewright.runtime.errors import InputError
 KINDS: dict[str, Callable[[Job], Parcel]] = {"triton": triton.files, "deepstream": deepstream.files, "dla": dla.files}
 
 
-def check(kinds: list[str], targets: list[Target], half: bool) -> None:
-    """`half` says whether an FP16 graph will be made."""
-    if "dla" in kinds and not half:
+def check(kinds: Sequence[str], targets: list[Target], with_fp16: bool) -> None:
+    """Refuse a kind that none of the targets can have. `with_fp16` says whether an FP16 graph will be made."""
+    if "dla" in kinds and not with_fp16:
         raise InputError("a DLA has no FP32, so --handover dla needs pictures, and --precision auto or fp16")
     for kind in kinds:
         if kind not in KINDS:

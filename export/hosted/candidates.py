@@ -14,21 +14,19 @@ from edgewright.export.offering import Candidate, Offering, Quantised
 from edgewright.export.passes import optimise
 from edgewright.export.quantise import quantise
 from edgewright.export.quantise.search import Culprit
-from edgewright.export.request import Request
 from edgewright.export.targets import Target
-from edgewright.runtime.engines import NO_GRAPH
 from edgewright.runtime.errors import InputError
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 _PEAK_RUNS = 64
-_ONE_GRAPH = "needs a detector that is one graph, and a program on the host runs this one"
+ONE_GRAPH = "needs a detector that is one graph, and a program on the host runs this one"
 
 
 def refusal(model: HostedModel, target: Target) -> str | None:
     """Why the target does not take the model, if it does not."""
     if target.outputs == "final":
-        return f"the target {target.name} {_ONE_GRAPH}"
+        return f"the target {target.name} {ONE_GRAPH}"
     if target.engines[0] == "trtexec":
         return f"a program on the host runs this detector, and edgewright does not run on {target.about}"
     try:
@@ -37,23 +35,6 @@ def refusal(model: HostedModel, target: Target) -> str | None:
     except InputError as error:
         return str(error)
     return None
-
-
-def narrowed(request: Request, model: HostedModel, notes: list[str]) -> Request:
-    """The request as it applies to this model, or the reason that it cannot be met."""
-    for option, given in (("--handover", request.handovers), ("--tune", request.tune)):
-        if given:
-            raise InputError(f"{option} {_ONE_GRAPH}")
-    for reason in filter(None, (refusal(model, target) for target in request.targets)):
-        raise InputError(reason)
-    if model.stages:
-        return request
-    said = "this detector has no network, and so no INT8 or FP16 form"
-    if request.precision not in ("auto", "fp32"):
-        raise InputError(f"{said}; leave out --precision")
-    notes.append(f"{said}: it runs as it is, on the CPU")
-    targets = [replace(target, engines=(NO_GRAPH,), tensorrt=()) for target in request.targets]
-    return replace(request, precision="fp32", targets=targets)
 
 
 class HostedCandidates(Offering[HostedModel]):

@@ -44,7 +44,7 @@ def recorded(model: HostedModel, pictures: Dataset, progress: Progress) -> dict[
     kept = {name: _Reservoir(*graph.inputs[graph.input], random) for name, graph in model.stages.items()}
     work = sum(sum(graph.multiply_adds().values()) for graph in model.stages.values())
     count = min(max(round(_PICTURES[0] * _SMALL / work), _PICTURES[1]), _PICTURES[0], len(pictures))
-    pipeline = model.pipeline("onnxruntime", watch=lambda name, rows: kept[name].add(rows))
+    pipeline = model.watched("onnxruntime", lambda name, rows: kept[name].add(rows))
     for frame in progress(pictures.frames(count), "Running the stages", count):
         pipeline(frame, _SCORE)
     return {name: kept.pop(name).batches() for name in model.stages}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Callable
 
 import numpy as np
 
 from edgewright.export.graph import Graph
-from edgewright.export.model import Model
-from edgewright.runtime import engines
+from edgewright.export.model import BaseModel, Model, Part
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.hosts.pipeline import Hosted
 from edgewright.runtime.pipeline import Pipeline
@@ -17,7 +17,9 @@ from edgewright.runtime.spec import Spec
 
 
 @dataclass(frozen=True)
-class HostedModel:
+class HostedModel(BaseModel):
+    """A detector that a host program runs. Its parts are its stages, of which there may be none."""
+
     stages: dict[str, Graph]
     outputs: dict[str, list[str]]
     """What the program calls each stage's outputs. They get these names last, since passes keep only their order."""
@@ -36,14 +38,18 @@ class HostedModel:
         graph.outputs = list(names.values())
         return graph
 
-    def pipeline(
-        self, engine: str, settings: Settings | None = None, watch: Callable[[str, np.ndarray], object] | None = None
-    ) -> Pipeline:
-        def load(index: int) -> engines.Engine:
-            graph = self.graph_for(list(self.stages)[index])
-            return engines.load(engine, graph.to_bytes(), settings or Settings())
+    @property
+    def parts(self) -> list[Part]:
+        sizes = {name: graph.inputs[graph.input][0][2:0:-1] for name, graph in self.stages.items()}
+        return [Part(name, width, height, partial(self.graph_for, name)) for name, (width, height) in sizes.items()]
 
-        return Hosted(self.spec, list(self.stages), load, self.tables, watch)
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self.tables
+
+    def watched(self, engine: str, watch: Callable[[str, np.ndarray], object]) -> Pipeline:
+        """The pipeline, with `watch` shown the name and the input of each stage that runs."""
+        return Hosted(self.spec, list(self.stages), partial(self.load, engine, None), self.tables, watch)
 
     def with_stage(self, name: str, graph: Graph) -> HostedModel:
         return replace(self, stages=self.stages | {name: graph})

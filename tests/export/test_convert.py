@@ -21,9 +21,11 @@ def model(shared, monkeypatch):
     monkeypatch.setattr("edgewright.export.pictures.MAX_CALIBRATION", 8)
     monkeypatch.setattr("edgewright.export.shapes._MAX_SHAPES", 1)
     monkeypatch.setattr("edgewright.verify.timing._FRAMES", 2)
-    monkeypatch.setattr("edgewright.verify.judging.Judge.fps", lambda _, pipeline: 25_600 / pipeline.spec.input.width)
+    monkeypatch.setattr(
+        "edgewright.verify.benchmarking.Benchmark.fps", lambda _, pipeline: 25_600 / pipeline.spec.input.width
+    )
     # The boldest variant wins, so that no test depends on timing.
-    monkeypatch.setattr("edgewright.verify.judging.Judge.ranked", lambda _, choices: choices)
+    monkeypatch.setattr("edgewright.verify.benchmarking.Benchmark.ranked", lambda _, choices: choices)
     monkeypatch.setattr(Device, "bfloat16", False)
     return shared / "models/nanodet_m_320.onnx"
 

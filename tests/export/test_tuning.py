@@ -191,7 +191,7 @@ def test_a_second_try_needs_more_confidence():
 def test_convert_tunes_on_calibration_pictures_alone_and_judges_once(pictures, val, tmp_path, monkeypatch):
     path, seen = toys.save(toys.yolox(toys.Toy(), 3), tmp_path / "toy.onnx"), []
     monkeypatch.setattr("edgewright.export.guess.guess_spec", lambda _, spec, *__: spec)
-    monkeypatch.setattr("edgewright.verify.judging.Judge.ranked", lambda _, choices: choices)
+    monkeypatch.setattr("edgewright.verify.benchmarking.Benchmark.ranked", lambda _, choices: choices)
 
     def tune(teacher, model, scheme, pictures, steps, seed):
         seen.extend(item.path for item in pictures.items)

@@ -25,7 +25,7 @@ from edgewright.verify.metrics import Truth
 from edgewright.verify.outlines import Masks
 from edgewright.verify.progress import silent
 from edgewright.verify.reference import Reference
-from edgewright.verify.report import write_junit, write_markdown, write_report
+from edgewright.verify.report import with_pages, write_junit, write_markdown
 from edgewright.verify.scores import measure
 from edgewright.verify.sources import open_dataset
 from edgewright.verify.stored import pack, unpack
@@ -303,6 +303,7 @@ def test_every_output_shows_masks_and_landmarks_only_where_there_are_some(scenes
         report = Report("b", [Result("cpu", "int8", "openvino", "96x64", [], "id", max_drop=1.0, **outcome)])
         output.report(report, False)
         files = write_junit(report, tmp_path / "a.xml"), write_markdown(report, tmp_path / "a.md")
-        files += (write_report(Bundle(shutil.copytree(TOY, tmp_path / str(shown))), report, {}),)
+        folder = shutil.copytree(TOY, tmp_path / str(shown))
+        files += (folder / with_pages(Bundle(folder), report, {}).page,)
         for text in (capsys.readouterr().out, json.dumps(plain(report)), *(file.read_text() for file in files)):
             assert ("mask" in text.lower(), "landmark" in text.lower()) == (shown, shown)

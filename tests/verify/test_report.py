@@ -22,7 +22,7 @@ from edgewright.verify import Report, parity
 from edgewright.verify.dataset import Dataset, Item
 from edgewright.verify.metrics import Truth
 from edgewright.verify.outcome import Evidence
-from edgewright.verify.report import write_junit, write_markdown, write_report
+from edgewright.verify.report import with_pages, write_junit, write_markdown
 from edgewright.verify.report.charts import Axis
 
 NAMES = (
@@ -61,6 +61,12 @@ def judged(evidence, **changes):
     return Result("cpu", "int8", "openvino", "96x64", ["cpu/a.onnx"], "id", **{**outcome, **facts, **changes})
 
 
+def write_report(bundle, report, evidence, pictures=True):
+    """The fullest page that is written."""
+    report = with_pages(bundle, report, evidence, pictures)
+    return Path(report.picture_page or bundle.folder / report.page)
+
+
 def unverified():
     return Result("tensorrt", "fp16", "tensorrt", "96x64", ["tensorrt/a.onnx"], "other")
 
@@ -88,7 +94,7 @@ def test_the_page_in_chromium(page, toy, evidence, size, labelled):  # noqa: F81
     evidence = evidence if labelled else evidence._replace(truths=None)
     result = judged(evidence)
     record = Record(toy, "another")
-    record.add(replace(result, device=NAMES[1]))
+    record.add(replace(result, device=NAMES[1], identity=toy.identity(toy.manifest.variants[0])))
     record.save()
     report = Report(str(toy.folder), [result], [TEXT], [replace(result, verdict="fail", fps=200, reasons=[NAMES[0]])])
     text = visit(page, write_report(toy, report, {"id": evidence}), *size)
@@ -147,6 +153,18 @@ def test_the_answer_for_several_targets_and_no_pictures(toy, verdicts, answer):
     assert f"<h1>{answer}" in write_report(toy, Report("b", targets), {}).read_text()
 
 
+@pytest.mark.parametrize("name", ["path", "link", "."])
+def test_pictures_and_their_names_stay_out_of_the_bundle(toy, evidence, tmp_path, monkeypatch, name):
+    (tmp_path / "link").symlink_to(toy.folder)
+    monkeypatch.chdir(toy.folder)
+    folder, toy.folder = toy.folder, {"path": toy.folder, "link": tmp_path / "link", ".": Path()}[name]
+    report = with_pages(toy, Report("b", [judged(evidence)]), {"id": evidence})
+    inside, beside = (folder / report.page).read_text(), Path(report.picture_page)
+    assert "Score shift" in inside and "base64" not in inside and "7.png" not in inside
+    assert beside.parent == tmp_path and "base64" in beside.read_text()
+    assert with_pages(toy, report, {}, pictures=False).picture_page is None and "base64" not in beside.read_text()
+
+
 def test_evidence_stays_until_the_same_device_brings_more(toy, evidence):
     def sections(result, given, **options):
         text = write_report(toy, Report("b", [result]), given, **options).read_text()
@@ -195,9 +213,9 @@ def test_no_folder_of_this_machine_is_told(toy, evidence):
 def test_other_files_are_not_replaced(toy):
     path, report = toy.folder / "report.html", Report("b", [unverified()])
     path.write_text("mine")
-    for write in (lambda: write_report(toy, report, {}), lambda: write_markdown(report, path)):
-        with pytest.raises(InputError, match="did not write it"):
-            write()
+    assert "did not write it" in with_pages(toy, report, {}).notes[0]
+    with pytest.raises(InputError, match="did not write it"):
+        write_markdown(report, path)
     assert path.read_text() == "mine"
     path.write_text("")
     assert write_markdown(report, path).read_text() == write_markdown(report, path).read_text() != ""

@@ -19,8 +19,9 @@ from edgewright.verify import timing
 from edgewright.verify.classes import labelled_names, relabel
 from edgewright.verify.comparing.ledger import Ledger, fingerprint, key
 from edgewright.verify.comparing.standings import Entry, Standings
+from edgewright.verify.duplicates import calibration_saw
 from edgewright.verify.evaluation import labelled
-from edgewright.verify.judging import Judge, calibration_saw
+from edgewright.verify.judging import Judge
 from edgewright.verify.progress import Progress, silent
 from edgewright.verify.reference import bulk
 from edgewright.verify.report import REPORT, check_replaceable

@@ -21,13 +21,15 @@ from edgewright.runtime.fit import Canvas, Window
 from edgewright.runtime.pipeline import Pipeline, Slot
 from edgewright.runtime.record import Result
 from edgewright.runtime.spec import COLORS, Input, Spec
+from edgewright.verify.assumptions import assumed_sentence
+from edgewright.verify.benchmarking import Benchmark
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.foreign.engines import engine_file, open_engine
 from edgewright.verify.foreign.forms import Reading, Reordered
 from edgewright.verify.foreign.lists import Listed
 from edgewright.verify.foreign.matching import NOISE, Match, Probe, Trial
 from edgewright.verify.foreign.ports import Foreign, picture_port, session
-from edgewright.verify.judging import Judge, as_judged, checked_drop, guess_note
+from edgewright.verify.judging import Judge, as_judged, checked_drop
 from edgewright.verify.metrics import MAX_BOXES, SCORE_FLOOR
 from edgewright.verify.outcome import Report
 from edgewright.verify.parity import WORKING_SCORE
@@ -99,7 +101,7 @@ class Candidate:
             readings = [pinned] if pinned else trial.readings(bundle.manifest.model_names)
             match = trial.best(readings)
             pipeline = _Pipeline(engine, spec, match.reading)
-            result = judge.timed(self._blank(spec.input), pipeline)
+            result = Benchmark(bundle, dataset, progress).timed(self._blank(spec.input), pipeline)
             found, truths = run(pipeline, dataset, f"Judging {result.precision}", progress)
         except EdgewrightError as error:
             raise type(error)(f"{self._path}: {error}") from None
@@ -113,7 +115,7 @@ class Candidate:
             notes.append(f"the engine gives no box under score {floor:g}, so the reference's are left out too")
         if (spec.input.width, spec.input.height) != (own.input.width, own.input.height):
             notes.append(f"the reference runs at {own.input.width}x{own.input.height}, so the loss includes the size's")
-        report = Report(str(self._path), [result], notes + guess_note(bundle))
+        report = Report(str(self._path), [result], notes, assumed=assumed_sentence(own))
         if self._page:
             write_engine_report(self._page, bundle.manifest, report, judge.evidence, self._report_pictures)
             report.page = str(self._page)

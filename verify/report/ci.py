@@ -20,7 +20,7 @@ class Case(NamedTuple):
 
 def write_junit(report: Report, path: str | os.PathLike[str]) -> Path:
     """One test for each target, and two for a baseline. Inconclusive is an error, and unverified is skipped."""
-    cases = [Case(result.name, result.verdict, _message(result)) for result in report.targets]
+    cases = [Case(result.name, result.verdict, _message(result, report.assumed)) for result in report.targets]
     if report.baseline:
         checks = report.baseline.checks
         cases += [Case(f"{name} against baseline", check.verdict, check.reason) for name, check in checks.items()]
@@ -31,11 +31,13 @@ def write_markdown(report: Report, path: str | os.PathLike[str]) -> Path:
     return save(Path(path), render("summary.md", **summary(report)))
 
 
-def _message(result: Result) -> str:
+def _message(result: Result, assumed: str | None) -> str:
     parts = [*result.reasons, f"{result.engine} {result.precision} at {result.input}"]
     if measured := loss(result):
         parts.append(f"{measured.name} {bounded(measured.value, measured.bounds)} on {result.pictures} pictures")
     parts += [f"{other.name} {bounded(other.value, other.bounds)}" for other in other_losses(result)]
     if result.fps:
         parts.append(f"{number(result.fps, 1)} FPS on {result.device}")
+    if assumed:
+        parts.append(assumed)
     return "; ".join(parts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -13,7 +14,9 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 from edgewright.runtime.bundle import Bundle, Manifest
+from edgewright.runtime.contained import is_inside
 from edgewright.runtime.detections import Detections
+from edgewright.runtime.errors import EdgewrightError
 from edgewright.runtime.record import Record, Result, devices
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.metrics import Truth
@@ -21,23 +24,47 @@ from edgewright.verify.outcome import Evidence, Report
 from edgewright.verify.parity import WORKING_SCORE
 from edgewright.verify.report import figures, gallery
 from edgewright.verify.report.summary import loss, summary, without_folders
-from edgewright.verify.report.writing import check_replaceable, render, save
+from edgewright.verify.report.writing import check_replaceable, is_ours, render, save
 from edgewright.verify.scores import Scores, measure
 
 REPORT = "report.html"
+_PICTURES = re.compile(r"<!--pictures-->.*?(?:<!--/pictures-->|\Z)", re.DOTALL)
 
 
-def write_report(bundle: Bundle, report: Report, evidence: Mapping[str, Evidence], pictures: bool = True) -> Path:
-    """Write the bundle's `report.html`. Raises InputError if it cannot, or if someone else's file has that name.
+def with_pages(bundle: Bundle, report: Report, evidence: Mapping[str, Evidence], pictures: bool = True) -> Report:
+    """Write a bundle's reports, and return `report` with their paths, or with a note on each that was not written.
 
-    An earlier report's evidence is kept for each target and device that this run brings none for.
+    The one in the bundle shows none of the user's pictures, since it goes wherever the bundle goes. With `pictures`,
+    a second one that does is written beside the bundle.
     """
-    path = bundle.own(REPORT)
-    check_replaceable(path)
-    owner = _digest(sorted(bundle.manifest.files.items()))
+    sections, notes = _sections(bundle, report, evidence, pictures), list(report.notes)
+    page = picture_page = None
+    try:
+        page = _write_page(bundle, report, sections, bundle.own(REPORT), pictures=False).name
+    except (EdgewrightError, OSError) as error:
+        notes.append(f"no report is written: {error}")
+    beside = beside_bundle(bundle.folder)
+    if (pictures and sections) or is_ours(beside):
+        try:
+            picture_page = str(_write_page(bundle, report, sections, beside, pictures))
+        except (EdgewrightError, OSError) as error:
+            notes.append(f"no report with pictures is written: {error}")
+    return replace(report, notes=notes, page=page, picture_page=picture_page if pictures else None)
+
+
+def beside_bundle(folder: Path) -> Path:
+    """Where the report with pictures goes. It is never inside the bundle, even by way of a link or `.`."""
+    given = Path(os.path.abspath(folder))
+    if not given.name or is_inside(given.parent / "_", folder):
+        given = given.resolve()
+    return given.parent / f"{given.name}-{REPORT}"
+
+
+def _sections(bundle: Bundle, report: Report, evidence: Mapping[str, Evidence], pictures: bool) -> dict[str, str]:
+    """This run's evidence as HTML, by target and device."""
     sections = {}
     for result in report.targets:
-        # The boldest one that was turned down is what its maker will want to look into.
+        # The fastest one that was turned down is what its maker will want to look into.
         rejected = [other for other in report.rejected if other.name == result.name][:1]
         parts = [
             _evidence(shown, evidence[shown.identity], bundle.manifest.spec.names, shown is result, pictures)
@@ -46,23 +73,35 @@ def write_report(bundle: Bundle, report: Report, evidence: Mapping[str, Evidence
         ]
         if parts:
             sections[_digest(result.name, result.device)] = "".join(parts)
+    return sections
+
+
+def _write_page(bundle: Bundle, report: Report, new_sections: Mapping[str, str], path: Path, pictures: bool) -> Path:
+    """The page that is there keeps its evidence for each target and device that this run brings none for."""
+    check_replaceable(path)
+    owner, sections = _digest(sorted(bundle.manifest.files.items())), dict(new_sections)
     earlier = path.read_text("utf-8", "replace") if path.exists() else ""
     for key, section in re.findall(rf"<!--evidence {owner} (\w+)-->(.*?)(?:<!--/evidence-->|\Z)", earlier, re.DOTALL):
-        sections.setdefault(
-            key, section if pictures else re.sub(r"(?s)<!--pictures-->.*?<!--/pictures-->", "", section)
-        )
+        sections.setdefault(key, section)
+    if not pictures:
+        sections = {key: _PICTURES.sub("", section) for key, section in sections.items()}
     # A device's last result for a target is the one that it runs.
+    current = set(map(bundle.identity, bundle.manifest.variants))
     chosen = {
         (key, result.subject.gpu, result.name): result
         for key in devices(bundle.folder)
         for result in Record(bundle, key).results
+        if result.identity in current
     }
     judged = {result.name for result in chosen.values() if result.verdict != "unverified"}
+    shown = {(result.subject, result.device, result.verdict) for result in report.targets}
+    others = any((result.subject, result.device, result.verdict) not in shown for result in chosen.values())
     values = {
-        "devices": list(chosen.values()) if any(result not in report.targets for result in chosen.values()) else [],
+        "devices": list(chosen.values()) if others else [],
         "unjudged": [name for name in bundle.targets if name not in {*judged, *(r.name for r in report.targets)}],
     }
-    report = report if evidence else replace(report, rejected=_turned_down(bundle, report))
+    if not new_sections:
+        report = replace(report, rejected=_turned_down(bundle, report))
     return save(path, _verdict_page(report, manifest=bundle.manifest, sections=sections, owner=owner, **values))
 
 

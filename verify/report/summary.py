@@ -9,23 +9,29 @@ from typing import Any
 
 from edgewright.runtime.record import Result
 from edgewright.verify.outcome import Report
-from edgewright.verify.parity import DISAGREEMENT_A_POINT
 from edgewright.verify.report.figures import Loss
+
+# The limit on disagreement for each point of `max_drop`, in records that do not give it.
+_RECORDED_PERCENT = 7.0
 
 
 def loss(result: Result) -> Loss | None:
+    """The figure that decided on the boxes, with its limit."""
     limit = result.max_drop or 0
+    if result.loss is not None and result.loss_interval:
+        return Loss("Expected mAP drop", result.loss, result.loss_interval, limit)
+    # Earlier releases recorded one of these two.
     if result.drop is not None and result.drop_interval:
         return Loss("mAP drop", result.drop, result.drop_interval, limit)
     if result.disagreement is not None and result.disagreement_interval:
-        return Loss("Disagreement %", result.disagreement, result.disagreement_interval, limit * DISAGREEMENT_A_POINT)
+        return Loss("Disagreement %", result.disagreement, result.disagreement_interval, limit * _RECORDED_PERCENT)
     return None
 
 
 def other_losses(result: Result) -> list[Loss]:
     """Those of masks and landmarks."""
     limit = result.max_drop or 0
-    percent = limit * DISAGREEMENT_A_POINT
+    percent = result.mask_disagreement_limit or limit * _RECORDED_PERCENT
     losses = (
         ("Mask mAP drop", result.mask_drop, result.mask_drop_interval, limit),
         ("Mask disagreement %", result.mask_disagreement, result.mask_disagreement_interval, percent),

@@ -9,8 +9,8 @@ from typing import Any, Sequence
 
 import jinja2
 
-from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import new_file
+from edgewright.runtime.errors import OutputError
+from edgewright.runtime.files import check_output, output_file
 
 # HTML, XML and Markdown all hide this.
 MARK = "<!-- Written by edgewright, which may replace this file. -->"
@@ -26,19 +26,27 @@ def is_ours(path: Path) -> bool:
 
 
 def check_replaceable(path: Path) -> None:
-    """An empty file may go too: that is how CI services hand over a summary to fill."""
-    if path.exists() and not is_ours(path) and not (path.is_file() and path.stat().st_size == 0):
-        raise InputError(f"{path}: edgewright did not write it, and will not replace it")
+    """Refuse, before the work, a path that `save` would refuse after it."""
+    _refuse_foreign(path)
+    check_output(path, _replaceable)
 
 
 def save(path: Path, text: str) -> Path:
-    check_replaceable(path)
-    try:
-        with new_file(path) as draft:
-            draft.write_text(_UNWRITABLE.sub("\ufffd", text), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror})") from None
+    """Write a report, in the place of nothing but an earlier one."""
+    _refuse_foreign(path)
+    with output_file(path, _replaceable) as draft:
+        draft.write_text(_UNWRITABLE.sub("\ufffd", text), encoding="utf-8")
     return path
+
+
+def _replaceable(path: Path) -> bool:
+    """An empty file may go too: that is how CI services hand over a summary to fill."""
+    return is_ours(path) or (path.is_file() and path.stat().st_size == 0)
+
+
+def _refuse_foreign(path: Path) -> None:
+    if path.exists() and not _replaceable(path):
+        raise OutputError(f"{path}: edgewright did not write it, and will not replace it")
 
 
 def render(template: str, **values: Any) -> str:

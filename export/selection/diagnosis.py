@@ -7,7 +7,8 @@ from importlib.util import find_spec
 
 from edgewright.export.guess import shrunk
 from edgewright.export.harm import Harm
-from edgewright.export.offering import Candidate, Offering, listed
+from edgewright.export.offering import Candidate, Offering
+from edgewright.runtime.layer_names import listed
 from edgewright.verify.reference import bulk
 
 _PICTURES = 24

@@ -1,0 +1,90 @@
+"""Step 3: make the reference, and each target's candidates from it. Nothing is timed, judged or written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Callable
+
+from edgewright.export.candidates import Candidates
+from edgewright.export.holding import Shelf, frame_sizes
+from edgewright.export.hosted.candidates import HostedCandidates
+from edgewright.export.hosted.inputs import recorded
+from edgewright.export.hosted.model import HostedModel
+from edgewright.export.model import BaseModel, Model
+from edgewright.export.offering import Candidate, Offering, Quantised
+from edgewright.export.request import Options
+from edgewright.export.steps.load import Inputs
+from edgewright.export.steps.prepare_data import Data
+from edgewright.export.targets import Target
+from edgewright.runtime.engines.base import BF16
+from edgewright.verify.dataset import Dataset
+from edgewright.verify.progress import Progress
+
+
+@dataclass(frozen=True)
+class TargetBuild:
+    """All that may ship for one target."""
+
+    builder: Offering
+    candidates: list[Candidate]
+    """From the one that should be fastest to the safest."""
+    smaller: list[Candidate]
+    """For `--min-fps`: the first candidate at lower resolutions, largest first."""
+
+    @property
+    def target(self) -> Target:
+        return self.builder.target
+
+
+@dataclass(frozen=True)
+class Build:
+    reference: BaseModel
+    """The user's model in FP32, with no graph optimisation. Every verdict compares with it."""
+    preprocessing: str
+    """A line on how the reference's input was chosen."""
+    targets: list[TargetBuild]
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for built in self.targets for note in built.builder.notes]
+
+
+def build(inputs: Inputs, data: Data, cache: Shelf, progress: Progress) -> Build:
+    """Optimise and quantise the model for each target."""
+    reference, preprocessing = inputs.source.reference(data.calibration, progress)
+    builder_for = _builders(reference, data.calibration, inputs.options, cache, progress)
+    targets = [_build_target(builder_for(target), inputs.options, progress) for target in inputs.targets]
+    return Build(reference, preprocessing, targets)
+
+
+def _builders(
+    reference: Model | HostedModel, pictures: Dataset | None, options: Options, cache: Shelf, progress: Progress
+) -> Callable[[Target], Offering]:
+    """Do the work that all targets share, and return a function that gives each target its builder."""
+    quantised: Quantised = {}
+    calibration = None if options.precision == "fp32" else pictures
+    if isinstance(reference, HostedModel):
+        stage_inputs = recorded(reference, calibration, progress) if calibration else {}
+        return lambda target: HostedCandidates(reference, target, pictures, stage_inputs, [], quantised)
+    sizes: list[tuple[int, int]] = []
+    if calibration:
+        pictures, sizes = cache.resized(calibration, reference.spec)
+    elif pictures and not options.frame:
+        sizes = frame_sizes(pictures)
+    if options.frame:
+        sizes = [options.frame]
+    return lambda target: Candidates(reference, target, pictures, sizes, [], quantised)
+
+
+def _build_target(builder: Offering, options: Options, progress: Progress) -> TargetBuild:
+    target, precisions = builder.target, options.precisions(builder.target)
+    candidates = [builder.reduced(name, options.seed, progress, options.tune) for name in precisions if name != "fp32"]
+    if target.bfloat16 and len(precisions) > 1:
+        candidates.append(Candidate(BF16, builder.shaped))
+    if "fp32" in precisions:
+        candidates.append(Candidate("fp32", builder.shaped))
+        # On an accelerator, one more candidate would cost minutes of building.
+        if target.cpu and builder.shaped is not builder.whole:
+            candidates.append(Candidate("fp32", builder.whole))
+    smaller = builder.smaller(candidates[0].model) if options.min_fps else []
+    return TargetBuild(builder, candidates, [replace(candidates[0], model=model) for model in smaller])

@@ -1,0 +1,38 @@
+"""Step 2: decide which pictures calibrate and which give the verdict. No picture does both."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewright.export.holding import Shelf
+from edgewright.export.pictures import split_pictures, turned
+from edgewright.export.steps.load import Inputs
+from edgewright.verify.dataset import Dataset
+from edgewright.verify.progress import Progress
+
+
+@dataclass(frozen=True)
+class Data:
+    """Both sets of pictures, or neither."""
+
+    calibration: Dataset | None
+    validation: Dataset | None
+    fingerprints: dict[str, np.ndarray]
+    """Of the calibration pictures, to keep them out of later verdicts."""
+    notes: list[str]
+
+
+def prepare_data(inputs: Inputs, cache: Shelf, progress: Progress) -> Data:
+    """Decode videos into the frame cache, and split the pictures."""
+    calibration = cache.videos(inputs.calibration) if inputs.calibration else None
+    validation = cache.videos(inputs.validation) if inputs.validation else None
+    given = validation or calibration
+    if not given:
+        return Data(None, None, {}, [])
+    # FP32 calibrates nothing, so every picture may count towards its verdict.
+    if inputs.options.precision == "fp32":
+        return Data(calibration or given, given, {}, turned(given))
+    split = split_pictures(calibration, validation, np.random.default_rng(inputs.options.seed), progress)
+    return Data(split.calibration, split.validation, dict(split.arrays), [*split.notes, *turned(split.validation)])

@@ -1,0 +1,69 @@
+"""Step 5: finish the draft with the selected variants, their self-test and this device's verdicts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Mapping
+
+import numpy as np
+
+from edgewright.export.selection.entries import Entry, TargetSelection
+from edgewright.export.steps.build import Build
+from edgewright.export.steps.load import Inputs
+from edgewright.export.steps.prepare_data import Data
+from edgewright.export.steps.select import Selected
+from edgewright.export.write import Draft
+from edgewright.runtime import self_test
+from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.engines import Settings
+from edgewright.runtime.errors import EngineError
+from edgewright.runtime.manifest import Variant
+from edgewright.verify import carried
+from edgewright.verify.assumptions import assumed_sentence
+from edgewright.verify.outcome import Report
+from edgewright.verify.progress import Progress
+from edgewright.verify.reference import CALIBRATION, STORED
+
+
+def write(inputs: Inputs, data: Data, built: Build, selected: Selected, draft: Draft, progress: Progress) -> Report:
+    """Make the draft a whole bundle, and return what the user is told about it."""
+    judge, bundle, selections = selected.judge, selected.judge.bundle, selected.targets
+    if data.fingerprints:
+        draft.add_arrays(CALIBRATION, data.fingerprints)
+    # Masks are silhouettes of what the user's pictures show.
+    if data.validation and (inputs.options.carry or not any(found.size for found in judge.expected)):
+        draft.add_arrays(STORED, judge.reference.pack())
+    if data.validation and inputs.options.carry:
+        draft.add_arrays(carried.INDEX, carried.store(bundle, data.validation, draft.add, progress))
+    test = self_test.make(judge.reference.pipeline, bundle.manifest.frame)
+    draft.add_arrays(self_test.SELF_TEST, test)
+    variants = [_self_tested(bundle, one, entry, test) for one in selections for entry in one.kept]
+    draft.finish(replace(bundle.manifest, variants=tuple(variants)))
+    if selected.record.results:
+        selected.record.save()
+    notes = [built.preprocessing, *inputs.notes, *data.notes, *built.notes, *selected.notes]
+    notes += [note for one in selections for note in one.notes]
+    return Report(
+        str(draft.destination),
+        [one.result for one in selections],
+        list(dict.fromkeys(notes)),
+        rejected=[result for one in selections for result in one.rejected],
+        also=[result for one in selections for result in one.also],
+        assumed=assumed_sentence(bundle.manifest.spec),
+    )
+
+
+def _self_tested(bundle: Bundle, selection: TargetSelection, entry: Entry, test: Mapping[str, np.ndarray]) -> Variant:
+    """The variant with its own error in the self-test, which sets how far off it may be on another device."""
+    variant, engine = entry.variant, selection.result.engine
+    if not variant.graphs:
+        return variant
+    pipeline = entry.simulation()
+    if selection.target.here:
+        pipeline = bundle.pipeline(variant, engine if engine in variant.engines else variant.engines[0], Settings())
+    try:
+        error = self_test.error(test, pipeline)
+    except EngineError:
+        # A fallback that does not build here may still be the one that another device needs.
+        error = self_test.error(test, entry.simulation())
+    return replace(variant, self_test_error=round(error, 4))
