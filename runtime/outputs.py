@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 import cv2
 
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import naming, new_file, output_folder
+from edgewright.runtime.files import check_output, naming, output_file, output_folder, taken
 from edgewright.runtime.media import PICTURES, VIDEOS
 from edgewright.runtime.streams import Seen
 from edgewright.runtime.streams.sources import Plan
@@ -39,23 +39,23 @@ def writer(path: Path, kind: str | None, sources: Plan, names: Sequence[str], id
     kind = kind or _BY_SUFFIX.get(suffix, "annotated")
     still = sources.alone and any(file.still for file in sources.files)
     folder = kind.startswith("yolo") or (kind == "annotated" and not sources.alone)
-    if os.path.lexists(path) and not (folder and path.is_dir() and not any(path.iterdir())):
-        raise InputError(f"{path}: exists, so it is left alone; choose another -o")
-    fits = (
-        suffix not in {*PICTURES, *VIDEOS, *_BY_SUFFIX, ".txt"}
-        if folder
-        else suffix in (PICTURES if still else _CODECS)
-    )
+    if path.exists() and not (folder and path.is_dir()):
+        raise taken(path)
+    if folder:
+        wanted, fits = "a folder", path.is_dir() or suffix not in {*PICTURES, *VIDEOS, *_BY_SUFFIX, ".txt"}
+    elif still:
+        wanted, fits = "a picture such as .jpg", suffix in PICTURES
+    else:
+        wanted, fits = "a video such as .mp4", suffix in _CODECS
     if kind not in ("jsonl", "coco") and not fits:
-        wanted = "a folder" if folder else "a picture such as .jpg" if still else "a video such as .mp4"
         raise InputError(f"{path}: here -o takes {wanted}, a .jsonl file or a .json file")
     with ExitStack() as stack:
         if kind == "jsonl":
             yield stack.enter_context(_lines(path, live=bool(sources.addresses)))
         elif kind == "coco":
-            yield stack.enter_context(_coco(stack.enter_context(new_file(path)), sources, ids))
+            yield stack.enter_context(_coco(stack.enter_context(output_file(path)), sources, ids))
         elif kind == "annotated":
-            draft = stack.enter_context((output_folder if folder else new_file)(path))
+            draft = stack.enter_context((output_folder if folder else output_file)(path))
             yield stack.enter_context(_annotated(lambda seen: draft / _media_name(seen) if folder else draft, path))
         else:
             yield _yolo(stack.enter_context(output_folder(path)), sources, names, kind == "yolo-scores")
@@ -64,17 +64,17 @@ def writer(path: Path, kind: str | None, sources: Plan, names: Sequence[str], id
 @contextmanager
 def _lines(path: Path, live: bool) -> Iterator[Write]:
     """For a live source each line goes straight to the file, so that it can be followed and outlasts a crash."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    check_output(path)
     with ExitStack() as stack:
         stack.enter_context(naming(path))
-        target = path if live else stack.enter_context(new_file(path))
+        target = Path(os.path.realpath(path)) if live else stack.enter_context(output_file(path))
         file = stack.enter_context(target.open("x", 1 if live else -1, encoding="utf-8"))
         try:
             yield lambda seen: file.write(json.dumps(seen.to_record()) + "\n")
         finally:
             # A source that never opened leaves nothing in the way of the next try.
             if live and not file.tell():
-                path.unlink()
+                target.unlink()
 
 
 @contextmanager
@@ -106,9 +106,9 @@ def _coco(path: Path, sources: Plan, ids: CocoIds | None) -> Iterator[Write]:
 
 
 def _yolo(folder: Path, sources: Plan, names: Sequence[str], scores: bool) -> Write:
-    taken = {Path("classes.txt"): "the list of classes"}
+    owners = {Path("classes.txt"): "the list of classes"}
     for file in sources.files:
-        other = taken.setdefault(Path(file.name).with_suffix(".txt"), file.name)
+        other = owners.setdefault(Path(file.name).with_suffix(".txt"), file.name)
         if other != file.name:
             raise InputError(f"{file.path}: its labels would have the same file name as {other}; rename it")
     (folder / "classes.txt").write_text("".join(f"{' '.join(name.split())}\n" for name in names), encoding="utf-8")

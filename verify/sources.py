@@ -152,22 +152,28 @@ class Splits:
 
     def _unlabelled(self, files: list[str]) -> Dataset:
         items: list[Item] = []
+        damaged = []
         for file in map(Path, files):
             unit = items[-1].unit + 1 if items else 0
-            items += [Item(file, unit)] if file.suffix.lower() in PICTURES else _video_items(file, unit)
+            if file.suffix.lower() in PICTURES:
+                items.append(Item(file, unit))
+                continue
+            video = Video(file)
+            items += _video_items(file, video, unit)
+            if damage := video.damage():
+                damaged.append(str(damage))
         stems = {item.path.stem for item in items}
         unread = [file for file in self._tree.files(_LABEL_SUFFIXES) if Path(file).stem in stems]
         unread = unread or self._tree.files(_LABEL_SUFFIXES - {".txt"}, 1)
         notes = [f"{file}: not labels of a known format, so the pictures have none" for file in unread[:1]]
-        return Dataset(Path(self._tree.path), items, notes=notes + self._tree.merged(files))
+        return Dataset(Path(self._tree.path), items, notes=damaged + notes + self._tree.merged(files))
 
 
 def _is_light(part: Part) -> bool:
     return 0 < len(part.files) <= _SURVEYED_FILES and os.path.getsize(part.files[0]) <= _SURVEYED_BYTES
 
 
-def _video_items(path: Path, first_unit: int) -> list[Item]:
-    video = Video(path)
+def _video_items(path: Path, video: Video, first_unit: int) -> list[Item]:
     # Containers often misstate their length, so the frames are counted.
     list(video.frames(()))
     step = max(1, round(video.fps / _FRAMES_A_SECOND), -(-video.length // _MAX_FRAMES))

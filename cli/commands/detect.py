@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
 
 import click
 
@@ -76,13 +76,27 @@ def detect(
         write = stack.enter_context(outputs.writer(path, kind, stream.plan, detector.names, known)) if path else None
         progress = stack.enter_context(output.progress(shown=bool(path) or as_json))
         # Ctrl-C or SIGTERM is how a live source ends, so what was written is kept.
-        with suppress(*(KeyboardInterrupt, SystemExit) * bool(stream.status)):
-            for seen in progress(itertools.islice(stream, frames), "Detecting", frames or stream.plan.length()):
+        endings = (KeyboardInterrupt, SystemExit) if stream.status else ()
+        with suppress(*endings):
+            results = itertools.islice(_until_error(stream), frames)
+            for seen in progress(results, "Detecting", frames or stream.plan.length()):
                 summary.add(seen)
                 if write:
                     write(seen)
     summary.finish(stream)
     sys.exit(2 if stream.errors else 0)
+
+
+def _until_error(stream: Stream) -> Iterator[Seen]:
+    """A source that fails after its first frame ends there, so that the results up to that point are kept."""
+    from edgewright.runtime import InputError
+
+    yield from itertools.islice(stream, 1)
+    try:
+        yield from stream
+    except InputError as error:
+        stream.errors.append(error)
+        click.echo(f"Error: {options.printable(str(error))}", err=True)
 
 
 def _coco_ids(source: str, names: Sequence[str]) -> CocoIds:
@@ -128,8 +142,9 @@ class _Summary:
             options.print_json({**totals, "errors": list(map(str, stream.errors)), **results})
         elif not self._each:
             counts = ", ".join(f"{count} {name}" for name, count in self._counts.most_common(8))
-            frames = f"{self._frames} frames" + f" ({dropped} dropped)" * bool(dropped)
-            say(f"{frames}, {sum(self._counts.values())} boxes{': ' * bool(counts)}{counts}")
+            frames = f"{self._frames} frames ({dropped} dropped)" if dropped else f"{self._frames} frames"
+            totals_line = f"{frames}, {sum(self._counts.values())} boxes"
+            say(f"{totals_line}: {counts}" if counts else totals_line)
 
 
 COMMANDS = [detect]

@@ -28,7 +28,7 @@ _CAUSES = re.compile(
 )
 _FINAL = {
     reader.ENDED: None,
-    reader.CUT_SHORT: "the recording was cut short",
+    reader.CUT_SHORT: "the recording was cut short, or is damaged",
     reader.NO_GSTREAMER: "this OpenCV was built without GStreamer; use JetPack's or your distribution's",
 }
 # Each decoding thread after the first holds back one frame.

@@ -38,6 +38,7 @@ _PAUSE = 0.5
 _OPENING = 3
 # A frame that is due within this many seconds is worth waiting for: it is a whole frame newer.
 _SOON = 0.015
+_MAX_RETRIES = 1000
 
 
 def _tell(event: bytes) -> None:
@@ -73,11 +74,16 @@ class Reader:
             finite = self._kind == "pipeline" and re.search(r"^\w*filesrc|num-buffers", str(self._source))
             recording = bool(finite) or 0 < length < 2**31
             count, seconds = self._play(capture, fps, recording)
+            damaged = False
+            # OpenCV answers a frame that it cannot decode as it does the end of the file.
+            while recording and count and any(capture.grab() for _ in range(min(int(length) - count, _MAX_RETRIES))):
+                more, later = self._play(capture, fps, recording)
+                count, seconds, damaged = count + 1 + more, max(seconds, later), True
             capture.release()
             # A URL that gives one frame and ends is a picture.
             if count and (recording or (self._count == 1 and str(self._source).lower().startswith("http"))):
                 self._await_taken()
-                return _tell(CUT_SHORT if max(seconds, count / fps) < 0.95 * length / fps - 1 else ENDED)
+                return _tell(CUT_SHORT if damaged or max(seconds, count / fps) < 0.95 * length / fps - 1 else ENDED)
             with self._change:
                 _tell(LOST)
             self._allow(float("inf"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Callable, Generator, Iterator, NamedTuple
 
 import numpy as np
@@ -17,7 +16,11 @@ from edgewright.runtime.streams.sources import File
 Detect = Callable[..., Detections]
 """`Detector.detect`, for BGR frames."""
 
-_log = logging.getLogger("edgewright")
+
+class Damage(NamedTuple):
+    """Follows the frames of a video that could be read only in part."""
+
+    error: InputError
 
 
 class _Job(NamedTuple):
@@ -29,12 +32,12 @@ class _Job(NamedTuple):
     fps: float | None = None
 
 
-def recorded(files: list[File], detect: Detect, workers: int) -> Generator[Seen | InputError, None, None]:
+def recorded(files: list[File], detect: Detect, workers: int) -> Generator[Seen | Damage | InputError, None, None]:
     """A file that cannot be read gives its error, and the rest go on."""
     crowded = len(files) > 1 or not files[0].still
 
-    def work(job: _Job | InputError) -> Seen | InputError:
-        if isinstance(job, InputError):
+    def work(job: _Job | Damage | InputError) -> Seen | Damage | InputError:
+        if not isinstance(job, _Job):
             return job
         try:
             frame = read_picture(job.file.path) if job.frame is None else job.frame
@@ -48,18 +51,15 @@ def recorded(files: list[File], detect: Detect, workers: int) -> Generator[Seen 
     yield from overlapped(work, (job for file in files for job in _jobs(file)), workers)
 
 
-def _jobs(file: File) -> Iterator[_Job | InputError]:
+def _jobs(file: File) -> Iterator[_Job | Damage | InputError]:
     if file.still:
         yield _Job(file)
         return
     try:
         video = Video(file.path)
-        stated, time = video.length / video.fps, 0.0
         for number, frame in enumerate(video.frames()):
-            time = video.time
-            yield _Job(file, frame, number, time, video.fps)
-        # Only a warning, since a length is an estimate in some containers, and includes trimmed frames in others.
-        if max(time, video.length / video.fps) < 0.95 * stated - 1:
-            _log.warning("%s: ends after %.0f of its %.0f seconds; it may be damaged", file.path, time, stated)
+            yield _Job(file, frame, number, video.time, video.fps)
+        if damage := video.damage():
+            yield Damage(damage)
     except InputError as error:
         yield error

@@ -11,7 +11,7 @@ from typing import Generator, Iterator
 
 from edgewright.runtime.errors import ClosedError, InputError
 from edgewright.runtime.streams.live import Live
-from edgewright.runtime.streams.recorded import Detect, recorded
+from edgewright.runtime.streams.recorded import Damage, Detect, recorded
 from edgewright.runtime.streams.seen import Seen, Status
 from edgewright.runtime.streams.sources import Plan
 
@@ -29,7 +29,7 @@ class Stream:
         self.status: dict[str, Status] = {live.name: live.status for live in feed.lives}
         """Of each camera, URL and pipeline, by name."""
         self.errors: list[InputError] = feed.errors
-        """Why files were passed over. The error of a source that is alone is raised."""
+        """Files that were passed over, and videos that lost frames. A lone source that cannot be read raises."""
         self._items = feed.items(detect, workers, wait)
         self._turn = threading.Lock()
         # An application that only breaks out of its loop leaves no process behind.
@@ -98,6 +98,8 @@ class _Feed:
                     unread = item is not None
                     if isinstance(item, Seen):
                         yield item
+                    elif isinstance(item, Damage):
+                        self._record(item.error)
                     elif item:
                         self._report(item)
                     if unread:
@@ -123,5 +125,8 @@ class _Feed:
     def _report(self, error: InputError) -> None:
         if self._plan.alone:
             raise error
+        self._record(error)
+
+    def _record(self, error: InputError) -> None:
         self.errors.append(error)
         _log.warning("%s", error)

@@ -83,7 +83,7 @@ def test_a_folder_goes_on_past_bad_files(toy, clip, frames, tmp_path):
 def test_a_video_that_is_cut_short_is_pointed_out(toy, clip, tmp_path, caplog):
     (tmp_path / "cut.avi").write_bytes(clip.read_bytes()[:8000])
     assert 0 < len(list(Detector(toy).stream(tmp_path / "cut.avi"))) < 20
-    assert "may be damaged" in caplog.text
+    assert "is damaged" in caplog.text
 
 
 def test_a_file_behind_a_url_is_still_a_file(toy, web):
