@@ -18,7 +18,7 @@ from edgewright.runtime import Detector
 from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import new_file
+from edgewright.runtime.files import claimed, is_empty, new_file
 from edgewright.runtime.media import read_picture
 from edgewright.verify import timing
 from edgewright.verify.outcome import Report
@@ -42,7 +42,12 @@ class Demo:
 def demo(output: str | os.PathLike[str], retrain: bool = False, progress: Progress = silent) -> Demo:
     """Fill `output` with the pictures, a judged bundle and an annotated picture. `retrain` first trains the model."""
     folder = Path(output)
-    _claim(folder)
+    with claimed(folder):
+        _mark(folder)
+        return _fill(folder, retrain, progress)
+
+
+def _fill(folder: Path, retrain: bool, progress: Progress) -> Demo:
     model = _retrained(folder, progress) if retrain else calib_data.MODEL
     for split in progress(("calib", "val"), "Rendering pictures", 2):
         conveyor.write(folder / split, _SEEDS[split])
@@ -58,11 +63,10 @@ def demo(output: str | os.PathLike[str], retrain: bool = False, progress: Progre
     return Demo(report, 1 / seconds["float"], seconds["float"] / seconds["shipped"], str(picture))
 
 
-def _claim(folder: Path) -> None:
+def _mark(folder: Path) -> None:
     """Use only a new folder, or one that the demo has used before."""
     note, text = folder / _NOTE, f"{conveyor.DESCRIPTION}\n".encode()
-    used = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
-    if used and not (note.is_file() and note.read_bytes() == text):
+    if not is_empty(folder) and not (note.is_file() and note.read_bytes() == text):
         raise InputError(f"{folder}: exists and is not the demo's, so it is left alone; choose another -o")
     with new_file(note) as draft:
         draft.write_bytes(text)

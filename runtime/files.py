@@ -70,13 +70,13 @@ def new_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def output_file(path: Path, replaceable: Replaceable | None = None) -> Iterator[Path]:
+def output_file(path: Path, replaceable: Replaceable | None = None, checked: bool = False) -> Iterator[Path]:
     """Yield a path to write, which becomes the file that the user asked for if the block completes.
 
     A path that is taken or cannot be written is refused at once. If it is taken in the meantime, the work is saved
-    under another name, which the error gives.
+    under another name, which the error gives. So it is if the path was `checked` with `check_output` before the work.
     """
-    target = _check_free(path, replaceable)
+    target = _resolved(path) if checked else _check_free(path, replaceable)
     with _workspace(_beside(target), path) as workspace:
         draft = workspace.draft / path.name
         yield draft
@@ -127,8 +127,10 @@ def claimed(path: Path) -> Iterator[None]:
     """Keep other runs out of a folder that is filled file by file. It is made, and removed if it stays empty."""
     target = _resolved(path)
     is_new = not target.exists()
+    if not (is_new or target.is_dir()):
+        raise OutputError(f"{path}: is not a folder, so it is left alone; choose another -o")
     try:
-        with _workspace(target / _INSIDE, path):
+        with closing(_take(target / _INSIDE, path)):
             yield
     finally:
         if is_new:

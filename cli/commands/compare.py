@@ -50,11 +50,12 @@ def compare(as_json: bool, entries: tuple[str, ...], **arguments: Any) -> None:
         options.print_json(asdict(standings))
     else:
         if standings.finished:
-            output.table(["", *COLUMNS], (["*" * entry.unbeaten, *entry.cells()] for entry in standings.finished))
+            output.table(["", *COLUMNS], (["*" if e.unbeaten else "", *e.cells()] for e in standings.finished))
         failures = [f"{entry.name} failed: {entry.error}" for entry in standings.entries if entry.error]
-        legend = ["* no other is both more accurate and faster"] * any(e.unbeaten for e in standings.entries)
+        if any(entry.unbeaten for entry in standings.entries):
+            output.say("* no other is both more accurate and faster")
         where = ", ".join(filter(None, [f"{standings.pictures} pictures", standings.device]))
-        for line in (*legend, *failures, *standings.notes, f"report: {standings.page}", where):
+        for line in (*failures, *standings.notes, f"report: {standings.page}", where):
             output.say(line)
     sys.exit(any(entry.error for entry in standings.entries))
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import shlex
+from pathlib import Path
 from typing import Callable, Sequence
 
 from edgewright.export.comparing.making import Maker
 from edgewright.export.request import Options
 from edgewright.export.targets import find_target
+from edgewright.runtime.files import claimed
 from edgewright.verify.comparing import Standings
 from edgewright.verify.comparing.contest import Contest
 from edgewright.verify.progress import Progress, silent
@@ -35,20 +37,21 @@ def compare(
     """Compare architectures, model files and bundles, with the work kept in `output`. The options are the command's."""
     chosen = find_target(target or "cpu")
     Options(data=data, targets=[target or "cpu"], precision=precision, max_drop=max_drop)
-    contest = Contest(entries, data, output, split=split, target=target and chosen.name, progress=progress, log=log)
-    converting = {"calib": calib, "data": data, "split": split, "precision": precision, "max_drop": max_drop}
-    training = {"epochs": epochs, "minutes": minutes, "size": size, "pretrained": pretrained, "seed": seed}
-    maker = Maker(contest, target or "cpu", converting | {"seed": seed}, training, progress, log)
-    # What can be refused at once is, before the first hour of training.
-    jobs = []
-    for entry in contest.entries:
-        with contest.trying(entry):
-            jobs.append((entry, maker.plan(entry)))
-    for entry, job in jobs:
-        with contest.trying(entry):
-            job()
-    made = [str(entry.bundle) for entry in contest.entries if entry.map is not None]
-    if made and chosen.engines[0] != "trtexec":
-        command = shlex.join(["edgewright", "compare", *made, "--target", chosen.name])
-        contest.notes.append(f"mAP is simulated; for FPS, run `{command}` on the device, with --data and -o")
-    return contest.finish()
+    with claimed(Path(output)):
+        contest = Contest(entries, data, output, split=split, target=target and chosen.name, progress=progress, log=log)
+        converting = {"calib": calib, "data": data, "split": split, "precision": precision, "max_drop": max_drop}
+        training = {"epochs": epochs, "minutes": minutes, "size": size, "pretrained": pretrained, "seed": seed}
+        maker = Maker(contest, target or "cpu", converting | {"seed": seed}, training, progress, log)
+        # What can be refused at once is, before the first hour of training.
+        jobs = []
+        for entry in contest.entries:
+            with contest.trying(entry):
+                jobs.append((entry, maker.plan(entry)))
+        for entry, job in jobs:
+            with contest.trying(entry):
+                job()
+        made = [str(entry.bundle) for entry in contest.entries if entry.map is not None]
+        if made and chosen.engines[0] != "trtexec":
+            command = shlex.join(["edgewright", "compare", *made, "--target", chosen.name])
+            contest.notes.append(f"mAP is simulated; for FPS, run `{command}` on the device, with --data and -o")
+        return contest.finish()

@@ -18,6 +18,7 @@ from edgewright.models.network import Network
 from edgewright.models.parts import elastic
 from edgewright.models.parts.subnet import DEPTHS, Subnet
 from edgewright.runtime.errors import InputError
+from edgewright.runtime.files import check_output, output_file
 from edgewright.runtime.record import Result
 from edgewright.verify.progress import Progress, silent
 from edgewright.verify.timing import bench
@@ -56,8 +57,10 @@ def subnet(
         raise InputError(f"give the detector alone, as in `subnet {detector}`: its backbone is what is being chosen")
     if (weights is None) != (output is None):
         raise InputError("--weights and -o go together")
-    if output is not None and (os.path.lexists(output) or Path(output).suffix != ".safetensors"):
-        raise InputError(f"{output}: must be a new .safetensors file")
+    if output is not None:
+        if os.path.exists(output) or Path(output).suffix != ".safetensors":
+            raise InputError(f"{output}: must be a new .safetensors file")
+        check_output(Path(output))
     published = None if weights is None else elastic.read(Path(weights))
     if isinstance(published, tuple) == (ms is not None) or not 0 < (1 if ms is None else ms) < 1e6:
         raise InputError(f"give either --ms, a time above 0, or --weights with the folder of a {elastic.CONFIG}")
@@ -74,7 +77,8 @@ def subnet(
     if ran:
         chosen.ms, chosen.engine, chosen.device = trials.times[found.name], ran.engine, ran.device
     if output is not None:
-        trials.save(found, network, Path(output))
+        with output_file(Path(output), checked=True) as draft:
+            trials.save(found, network, draft)
         chosen.checkpoint = str(output)
     return chosen
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
@@ -24,6 +25,7 @@ from edgewright.models.training.machine import Machine, this_machine
 from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.settings import BEST, Settings, for_folder
 from edgewright.runtime.errors import InputError
+from edgewright.runtime.files import claimed
 from edgewright.verify.progress import Progress, silent
 
 
@@ -74,8 +76,9 @@ def train(
     `minutes` count from `started`, a reading of `time.monotonic`. Under `torchrun`, the other processes get None.
     """
     started, folder, notes = started or monotonic(), Path(output), list[str]()
-    settings = for_folder(folder, Settings(**options), resume)
-    with this_machine(device) as machine:
+    asked = Settings(**options)
+    with this_machine(device) as machine, claimed(folder) if machine.rank == 0 else nullcontext():
+        settings = for_folder(folder, asked, resume)
         # No process writes until all have looked at the folder.
         machine.agreed(0)
         if machine.rank:

@@ -40,14 +40,12 @@ class Settings:
 
 def for_folder(folder: Path, given: Settings, resume: bool) -> Settings:
     """The settings to train with in this folder, if it may be trained in."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: is not a folder")
     places = [folder, *sorted(folder.glob("fold[0-9]*"))]
     found = [place / name for name in (LAST, BEST, TABLE, CURVES) for place in places if (place / name).exists()]
     if not found:
         return given
     if not resume or found[0].name != LAST:
-        advice = "give --resume to continue that run, or " * (found[0].name == LAST)
+        advice = "give --resume to continue that run, or " if found[0].name == LAST else ""
         raise InputError(f"{found[0]}: exists, so it is left alone; {advice}choose another -o")
     saved = checkpoint.load(found[0])[0]
     if not saved.state:

@@ -16,6 +16,7 @@ from rtsp import PASSWORD
 from edgewright.cli import command
 from edgewright.runtime import Detector
 from edgewright.runtime.media import Video
+from edgewright.verify.sources import open_dataset
 
 DETECT = [sys.executable, "-m", "edgewright.cli", "detect"]
 
@@ -139,3 +140,21 @@ def test_a_live_recording_can_be_followed_and_is_kept_on_sigterm(toy, camera, tm
     assert json.loads(path.read_text().splitlines()[-1])["source"] == f"rtsp://127.0.0.1:{camera.port}"
     assert detect(toy, camera.url, "-o", tmp_path / "out.mp4", "--frames", 5).exit_code == 0
     assert length(tmp_path / "out.mp4") == 5
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".avi", ".mkv"])
+def test_a_video_damaged_in_the_middle_is_read_on_and_reported(toy, suffix, tmp_path):
+    sound, damaged = tmp_path / f"sound{suffix}", tmp_path / f"damaged{suffix}"
+    writer = cv2.VideoWriter(str(sound), cv2.VideoWriter_fourcc(*"mp4v"), 25, (96, 64))
+    for frame in np.random.default_rng(0).integers(0, 256, (100, 64, 96, 3), np.uint8):
+        writer.write(frame)
+    writer.release()
+    data = sound.read_bytes()
+    tenth = len(data) // 10
+    damaged.write_bytes(data[: 4 * tenth] + bytes(tenth) + data[5 * tenth :])
+    for video, status in ((sound, 0), (damaged, 2)):
+        lines = video.with_suffix(".jsonl")
+        done = detect(toy, video, "-o", lines)
+        assert (done.exit_code, "is damaged" in done.output) == (status, video == damaged)
+        assert len(lines.read_text().splitlines()) in (range(70, 96) if status else [100])
+        assert any("is damaged" in note for note in open_dataset(video).notes) == (video == damaged)

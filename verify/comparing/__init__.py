@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any, Sequence
 
+from edgewright.runtime.files import claimed
 from edgewright.verify.comparing.contest import Contest
 from edgewright.verify.comparing.standings import Entry, Standings
 
@@ -18,7 +20,8 @@ def compare_bundles(
     **options: Any,
 ) -> Standings:
     """`options` are `split`, `target`, `progress` and `log`. `edgewright.export.compare` takes more than bundles."""
-    contest = Contest(bundles, data, output, **options)
-    for entry in contest.entries:
-        entry.bundle = entry.name
-    return contest.finish()
+    with claimed(Path(output)):
+        contest = Contest(bundles, data, output, **options)
+        for entry in contest.entries:
+            entry.bundle = entry.name
+        return contest.finish()

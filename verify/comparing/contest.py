@@ -100,8 +100,10 @@ class Contest:
         if len(manifest.spec.names) < len(manifest.model_names):
             scored, whole = len(labelled_names(dataset)), len(labelled_names(self.dataset))
             entry.comparable = scored >= whole
-            note = f"{entry.name} is scored on only {scored} of the {whole} classes, so it is not ranked"
-            self.notes += [note] * (not entry.comparable)
+            if not entry.comparable:
+                self.notes.append(
+                    f"{entry.name} is scored on only {scored} of the {whole} classes, so it is not ranked"
+                )
 
     def _race(self, rivals: list[tuple[Entry, Bundle, Choice]]) -> None:
         """Never from the ledger: times taken at different moments cannot be compared."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import new_file
+from edgewright.runtime.files import is_empty, new_file
 from edgewright.verify.dataset import Dataset
 
 LEDGER, _KEY = "compare.json", "edgewright_steps"
@@ -25,7 +25,7 @@ class Ledger:
         with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
             self._steps = dict(json.loads(self._path.read_bytes())[_KEY])
             return
-        if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+        if not is_empty(folder):
             raise InputError(f"{folder}: exists and has no sound {LEDGER}, so it is left alone; choose another -o")
         self._save()
 
@@ -37,11 +37,8 @@ class Ledger:
         self._save()
 
     def _save(self) -> None:
-        try:
-            with new_file(self._path) as draft:
-                draft.write_text(json.dumps({_KEY: self._steps}, indent=1), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"{self._path}: cannot be written ({error.strerror})") from None
+        with new_file(self._path) as draft:
+            draft.write_text(json.dumps({_KEY: self._steps}, indent=1), encoding="utf-8")
 
 
 def key(*facts: object) -> str:
