@@ -1,4 +1,4 @@
-"""Models that state their own spec, so that nothing is guessed: checkpoints, and ONNX files made from them.
+"""Models that come with a spec: checkpoints, and ONNX files made from them.
 
 Such a graph gives, for each level in turn, a box map and a class map.
 """
@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from edgewright.export.ends import add_features, add_input
-from edgewright.export.execute import literal
+from edgewright.export.export_check import computes
 from edgewright.export.graph import Graph
 from edgewright.export.heads import Layout, Level
 from edgewright.export.hosted.model import HostedModel
@@ -26,7 +26,6 @@ from edgewright.runtime.spec import Spec
 if TYPE_CHECKING:
     from edgewright.models.exporting import Exported
 
-_TOLERANCE = 2e-3
 _NAMES_A_STAGE = 10**6
 
 
@@ -87,11 +86,8 @@ def checked(exported: Exported, path: Path, size: tuple[int, int] | None) -> tup
 
 
 def _check(graph: Graph, exported: Exported, path: Path) -> None:
-    for found, expected in zip(literal(graph)({graph.input: exported.sample}).values(), exported.expected):
-        close = np.abs(found - expected) <= _TOLERANCE * max(1, np.abs(expected).max())
-        # A graph that picks peaks or the best rows may break a near tie the other way.
-        if close.mean() < (0.5 if exported.selects else 1):
-            raise InputError(f"{path}: the ONNX export of {exported.arch} does not compute what torch does")
+    if not computes(graph, exported.sample, exported.expected):
+        raise InputError(f"{path}: the ONNX export of {exported.arch} does not compute what torch does")
 
 
 def statement(arch: str, spec: Spec) -> dict[str, str]:

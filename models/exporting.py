@@ -33,8 +33,6 @@ class Exported(NamedTuple):
     sample: np.ndarray
     expected: list[np.ndarray]
     """What torch gives for the sample."""
-    selects: bool
-    """Whether the outputs depend on which of two values is the larger."""
     weights: str = ""
     """A hash of the checkpoint, whichever files it was read from."""
 
@@ -90,10 +88,15 @@ def _picture(spec: Spec) -> Tensor:
 
 
 def _blocks(shape: tuple[int, int, int, int]) -> Tensor:
-    """Blocks of colour, since a network's answer to fine noise says little about pictures."""
+    """Blocks of colour, since a network's answer to fine noise says little about pictures.
+
+    They have some grain, so that neighbouring cells do not tie.
+    """
     rows, height, width, channels = shape
-    blocks = np.random.default_rng(0).integers(0, 256, (rows, 16, 16, channels), np.uint8)
-    return torch.from_numpy(blocks[:, np.arange(height) * 16 // height][:, :, np.arange(width) * 16 // width])
+    random = np.random.default_rng(0)
+    blocks = random.integers(0, 224, (rows, 16, 16, channels), np.uint8)
+    flat = blocks[:, np.arange(height) * 16 // height][:, :, np.arange(width) * 16 // width]
+    return torch.from_numpy(flat + random.integers(0, 32, shape, np.uint8))
 
 
 def _traced(
@@ -120,7 +123,4 @@ def _traced(
         scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
         if len(scopes) > 2 and not node.outputs[0].is_graph_output():
             node.outputs[0].name = f"{scopes[-2]}@{node.outputs[0].name}"
-    selects = any(
-        node.op_type in ("TopK", "Equal", "Greater", "GreaterOrEqual", "Less") for node in program.model.graph
-    )
-    return Exported(program.model_proto, arch, spec, sample.numpy(), expected, selects)
+    return Exported(program.model_proto, arch, spec, sample.numpy(), expected)
