@@ -18,6 +18,8 @@ RANGES: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
     "0-1": ((0.0,) * 3, (255.0,) * 3),
     "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
     "-1-1": ((127.5,) * 3, (127.5,) * 3),
+    "centred": ((127.5,) * 3, (255.0,) * 3),
+    "caffe": ((123.0, 117.0, 104.0), (1.0,) * 3),
 }
 
 
@@ -61,6 +63,10 @@ class Overrides:
     offset: float | None = None
     iou: float | None = None
     names: Sequence[str] | None = None
+
+    def states(self, field: str) -> bool:
+        """Whether the user gave this field of `Spec.guessed`."""
+        return getattr(self, field, None) is not None
 
     def for_input(self) -> dict[str, Any]:
         given = {f.name: value for f in fields(Input) if (value := getattr(self, f.name, None)) is not None}

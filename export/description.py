@@ -22,6 +22,7 @@ from edgewright.export.source import Source
 from edgewright.export.stated import is_checkpoint
 from edgewright.export.targets import TARGETS
 from edgewright.runtime.errors import InputError
+from edgewright.verify.assumptions import assumed_sentence
 from edgewright.verify.progress import silent
 
 # Tensors of these types hold shapes, indexes and masks, not weights.
@@ -32,7 +33,7 @@ def describe_model(model: str | os.PathLike[str], overrides: Overrides | None = 
     """An ONNX file is described even if `convert` would refuse it; `refused` then says why."""
     path, overrides = Path(model), overrides or Overrides()
     own = _load(path)
-    facts: dict[str, Any] = {"family": None, "input": None, "classes": None, "guessed": None, "refused": None}
+    facts: dict[str, Any] = dict.fromkeys(("family", "input", "classes", "guessed", "assumed", "refused"))
     try:
         source = Source(path, overrides, [])
         reference = source.reference(None, silent)[0]
@@ -44,6 +45,7 @@ def describe_model(model: str | os.PathLike[str], overrides: Overrides | None = 
     else:
         spec = reference.spec
         facts.update(family=source.family, input=str(spec.input), classes=spec.names, guessed=spec.guessed)
+        facts["assumed"] = assumed_sentence(spec, "a verdict")
         if isinstance(reference, HostedModel):
             return _hosted(path, reference) | facts
         targets = refusals(reference.graph)

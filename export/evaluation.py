@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Sequence
 
@@ -28,5 +29,6 @@ def evaluate_model(
     dataset = evaluation.labelled(data, split)
     source = Source(Path(model), overrides or Overrides(), [dataset], classes)
     dataset = relabel(dataset, source.names, source.kept_names)
-    pipeline = source.reference(dataset, progress, calibrating=False)[0].pipeline("openvino", bulk())
-    return evaluation.score(pipeline, dataset, progress, Path(model).name, **options)
+    reference, how = source.reference(dataset, progress, calibrating=False, judging=False)
+    dataset = replace(dataset, notes=[*dataset.notes, how])
+    return evaluation.score(reference.pipeline("openvino", bulk()), dataset, progress, Path(model).name, **options)

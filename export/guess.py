@@ -1,108 +1,120 @@
-"""Working out how a model wants its input, from what it finds in a few pictures.
+"""Choosing the preprocessing that nobody stated.
 
-A model that is fed rightly is sure of its boxes, and finds the same ones in a mirrored picture. One that is fed
-wrongly finds nothing, or finds things that the mirror does not confirm.
+What the user or the file states is never open. The other fields start at the family's convention. A rival replaces it
+only on clear evidence: from labels where there are any, and otherwise from how the network behaves on pictures.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+import enum
+from dataclasses import replace
+from typing import Iterator, Mapping, NamedTuple, Union
 
 import cv2
 import numpy as np
 
-from edgewright.export.conventions import RANGES, Convention, Overrides, as_spec
-from edgewright.export.ends import add_input
+from edgewright.calib_data import conveyor
+from edgewright.export.accuracy import Accuracy
+from edgewright.export.behaviour import Behaviour, is_one_scene
+from edgewright.export.conventions import RANGES
 from edgewright.export.graph import Graph
-from edgewright.export.model import Model
+from edgewright.export.probing import Probe
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.pipeline import Pipeline, overlapped
-from edgewright.runtime.spec import COLORS, FITS, Input, Spec
-from edgewright.verify.metrics import iou
-from edgewright.verify.parity import CONFIDENT, WORKING_SCORE
+from edgewright.runtime.spec import FITS, Input, Spec
+from edgewright.verify.dataset import Dataset
+from edgewright.verify.metrics import Truth
 from edgewright.verify.progress import Progress
-from edgewright.verify.reference import bulk
 
 PICTURES = 64
-_ROUND = 8
-# Paired t values at which a rival is accepted, or given up.
-_CLEAR, _HOPELESS = 3.0, -0.5
-# How much more evidence a rival needs. A fit changes the size of objects, which alone makes a model surer.
-_MARGINS = {"offset": 0.1, "range": 0.05, "color": 0.02, "fit": 0.15}
-# Of the weight of all boxes, the share that the mirror confirms when detections are sensible.
-_CONFIRMED = 0.35
+"""The most unlabelled pictures that are looked at. Far fewer are, where the answer is clear."""
+_LABELLED_PICTURES, _SYNTHETIC_PICTURES = 128, 4
+_ROUNDS = (2, 8, 16, 24, 32, 48, 64, 96)
+
+Evidence = Union[Accuracy, Behaviour]
 
 
-class _Evidence(NamedTuple):
-    confirmed: float
-    total: float
-    best: float
-    aligned: float
-    """As `confirmed`, but by how closely the two boxes agree. A wrong offset moves them apart."""
+class NotWorkingError(InputError):
+    """The network works under none of the specs that were tried."""
+
+    def __init__(self, message: str, quiet: bool) -> None:
+        super().__init__(message)
+        self.quiet = quiet
+        """Whether it found next to nothing, as against many wrong boxes."""
 
 
-class _Trial:
-    """One way of preparing the input, tried on as many pictures as are asked for."""
+class Aspect(enum.Enum):
+    """The fields of a spec that are chosen together, in the order in which they are tried."""
 
-    def __init__(self, pipeline: Pipeline, frames: Sequence[np.ndarray]) -> None:
-        self._pipeline, self._frames = pipeline, frames
-        self._evidence: list[_Evidence] = []
-
-    def evidence(self, count: int) -> np.ndarray:
-        self._evidence += overlapped(self._one, self._frames[len(self._evidence) : count], bulk().streams)
-        return np.array(self._evidence[:count])
-
-    def merit(self, count: int, field: str) -> np.ndarray:
-        confirmed, total, _, aligned = self.evidence(count).T
-        # The root keeps one crowded picture from outvoting the rest.
-        return (aligned if field == "offset" else confirmed) / np.sqrt(np.maximum(total, 1e-9))
-
-    def _one(self, frame: np.ndarray) -> _Evidence:
-        found = self._pipeline(frame, WORKING_SCORE)[:50]
-        mirrored = self._pipeline(frame[:, ::-1], WORKING_SCORE / 2)[:100]
-        back = mirrored.xyxy[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (frame.shape[1], 0, frame.shape[1], 0)
-        overlap = iou(found.xyxy, back) * (found.labels[:, None] == mirrored.labels)
-        agreed = np.minimum(found.scores, ((overlap > 0.6) * mirrored.scores).max(1, initial=0))
-        aligned = (agreed * overlap.max(1, initial=0)) ** 4
-        return _Evidence((agreed**4).sum(), (found.scores**4).sum(), agreed.max(initial=0), aligned.sum())
+    NORMALISATION = ("mean", "std")
+    OFFSET = ("offset",)
+    COLOR = ("color",)
+    FIT = ("fit",)
 
 
-def guess_spec(
-    graph: Graph,
-    spec: Spec,
-    convention: Convention,
-    overrides: Overrides,
-    frames: Sequence[np.ndarray],
-    progress: Progress,
-) -> Spec:
-    """Start from the convention, and change a field that the user left open only on clear evidence."""
-    trials: dict[Spec, _Trial] = {}
+class _Standard(NamedTuple):
+    """What it takes to replace the convention."""
 
-    def given(choice: Convention) -> Spec:
-        return as_spec(spec, choice, overrides)
+    margins: Mapping[Aspect, float]
+    """By what share a rival has to be better. An aspect that is left out is not tried."""
+    clear: float
+    """The paired t value at which it is accepted."""
+    hopeless: float
+    """That at which it is given up, once 24 pictures have been seen."""
+    drastic_only: bool = False
+    """Whether the only rival normalisations are those of a wholly different scale."""
 
-    def trial(choice: Convention) -> _Trial:
-        key = given(choice)
-        if key not in trials:
-            trials[key] = _Trial(Model(add_input(graph, key.input), key).pipeline("openvino", bulk()), frames)
-        return trials[key]
 
-    best = convention
-    offsets = (0.0, 0.5) if spec.head.kind == "gfl" else ()
-    choices: dict[str, Sequence[Any]] = {"range": tuple(RANGES), "offset": offsets, "color": COLORS, "fit": FITS}
-    for field in progress(choices, "Checking the input", len(choices)):
-        for rival in [best._replace(**{field: value}) for value in choices[field]]:
-            if given(rival) != given(best) and _beats(trial(rival), trial(best), len(frames), field):
-                best = rival
-            trials = {given(best): trial(best)}
-    for count in (*range(_ROUND, len(frames), _ROUND), len(frames)):
-        confirmed, total, surest, _ = trial(best).evidence(count).T
-        if surest.max() >= CONFIDENT and confirmed.sum() >= _CONFIRMED * total.sum():
-            return given(best)
-    raise InputError(
-        f"no sensible detections on {len(frames)} pictures (best input: {given(best).input}); check that they show "
-        f"the model's objects, and {'set' if 'std' in spec.guessed else 'check'} --color, --mean, --std and --fit"
-    )
+# A fit changes the size of objects, which alone makes a model surer, so it needs a wide margin.
+_LABELS = _Standard({Aspect.NORMALISATION: 0.02, Aspect.OFFSET: 0.1, Aspect.COLOR: 0.01, Aspect.FIT: 0.1}, 2.5, -2)
+_SCENES = _Standard({Aspect.NORMALISATION: 0.05, Aspect.OFFSET: 0.3, Aspect.COLOR: 0.02, Aspect.FIT: 0.15}, 3, -0.5)
+# In one scene, a little more contrast can double a network's scores, so only a gross mismatch means anything.
+_ONE_SCENE = _Standard({Aspect.NORMALISATION: 2, Aspect.OFFSET: 1}, 3, -0.5, drastic_only=True)
+_CLEARLY_WORSE = -2
+_DRASTIC = 10
+
+
+class _Outcome(enum.Enum):
+    BETTER = enum.auto()
+    RULED_OUT = enum.auto()
+    UNDECIDED = enum.auto()
+
+
+def guess_spec(graph: Graph, spec: Spec, pictures: Dataset, labelled: Dataset | None, progress: Progress) -> Spec:
+    """The spec under which the network works best, changing only the fields in `spec.guessed`.
+
+    `graph` ends at its logits, and the labels of `labelled` index its classes. Fields that the labels settle are taken
+    out of `guessed`. Raises NotWorkingError if the network works under no spec.
+    """
+    probe = Probe(graph)
+    if labelled:
+        accuracy = Accuracy(probe, *_sample(labelled, _LABELLED_PICTURES, spec.input))
+        best, settled = _search(accuracy, spec, _LABELS, progress)
+        # Labels that fit no spec say nothing about any.
+        if _works(accuracy, best):
+            return replace(best, guessed=tuple(field for field in best.guessed if field not in settled))
+    frames, _ = _sample(pictures, PICTURES, spec.input)
+    behaviour = Behaviour(probe, frames)
+    best, _ = _search(behaviour, spec, _ONE_SCENE if is_one_scene(frames) else _SCENES, progress)
+    if not _works(behaviour, best):
+        raise NotWorkingError(
+            f"no sensible detections on {len(frames)} pictures (best input: {best.input}); check that they show "
+            f"the model's objects, and {'set' if 'std' in spec.guessed else 'check'} --color, --mean, --std and --fit",
+            behaviour.quiet(best, len(frames)),
+        )
+    return best
+
+
+def check_sanity(graph: Graph, spec: Spec) -> None:
+    """For want of the user's pictures, run the network on rendered ones. Raises InputError if it misbehaves.
+
+    They need not show the model's objects, so they can rule a spec out, but never choose another.
+    """
+    behaviour = Behaviour(Probe(graph), [conveyor.render(seed)[0] for seed in range(_SYNTHETIC_PICTURES)])
+    if behaviour.saturated(spec, len(behaviour)) or behaviour.erratic(spec, len(behaviour)):
+        raise InputError(
+            f"gives senseless boxes on test pictures with the input {spec.input}; "
+            "set --color, --mean and --std, or give pictures of the model's objects so that they can be worked out"
+        )
 
 
 def shrunk(frame: np.ndarray, given: Input) -> np.ndarray:
@@ -111,16 +123,98 @@ def shrunk(frame: np.ndarray, given: Input) -> np.ndarray:
     return cv2.resize(frame, None, fx=scale, fy=scale) if scale < 1 < scale * min(frame.shape[:2]) else frame
 
 
-def _beats(rival: _Trial, holder: _Trial, pictures: int, field: str) -> bool:
-    """Look at more pictures only while the answer is open."""
-    for count in (*range(_ROUND, pictures, _ROUND), pictures):
-        new, old = rival.merit(count, field), holder.merit(count, field)
-        if old.sum() < 0.1 * new.sum():
-            return True
-        gain = new - old * (1 + _MARGINS[field])
-        t = gain.mean() / (gain.std() / np.sqrt(max(count - 1, 1e-9)) + 1e-9)
-        if t > _CLEAR:
-            return True
-        if t < _HOPELESS * (3 if count < 3 * _ROUND else 1) and old.any():
+def _sample(dataset: Dataset, limit: int, given: Input) -> tuple[list[np.ndarray], list[Truth]]:
+    """Frames from all over the dataset, and their labels if it has any. They are shuffled, so any few are a sample."""
+    count = min(limit, len(dataset))
+    frames, truths = [], []
+    for picture in dataset.subset(index * len(dataset) // count for index in range(count)):
+        frames.append(shrunk(picture.frame, given))
+        if picture.truth is not None:
+            truths.append(picture.truth.moved(np.divide(frames[-1].shape[1::-1], picture.frame.shape[1::-1]).tolist()))
+    order = np.random.default_rng(0).permutation(len(frames))
+    return [frames[index] for index in order], [truths[index] for index in order if len(truths) == len(frames)]
+
+
+def _rounds(evidence: Evidence) -> list[int]:
+    """Growing numbers of pictures, which end with all of them."""
+    return [*(count for count in _ROUNDS if count < len(evidence)), len(evidence)]
+
+
+def _works(evidence: Evidence, spec: Spec) -> bool:
+    counts = _rounds(evidence)
+    return any(evidence.works(spec, count) for count in counts[1:] or counts)
+
+
+def _search(evidence: Evidence, start: Spec, standard: _Standard, progress: Progress) -> tuple[Spec, set[str]]:
+    """The best spec, and the fields of which every rival value was ruled out."""
+    aspects = [aspect for aspect in standard.margins if set(aspect.value) & set(start.guessed)]
+    best, changed, settled = start, set(), set()
+    # The aspects are not independent, so a change calls for a second look at the others.
+    for _ in range(2):
+        before = best
+        for aspect in progress(aspects, "Checking the input", len(aspects)):
+            outcomes = []
+            for rival in _rivals(best, aspect, standard.drastic_only and aspect not in changed):
+                # The convention's value has to be beaten clearly. Between two others, the better one will do.
+                margin, needed = (0.0, 0.0) if aspect in changed else (standard.margins[aspect], standard.clear)
+                outcomes.append(_compare(evidence, rival, best, standard, margin, needed))
+                if outcomes[-1] is _Outcome.BETTER:
+                    best = rival
+                    changed.add(aspect)
+            settled -= set(aspect.value)
+            if all(outcome is _Outcome.RULED_OUT for outcome in outcomes):
+                settled |= set(aspect.value)
+        if best == before:
             break
-    return False
+    # A model that does not follow its convention may have a normalisation that is only near the best of ours.
+    return best, settled - set(Aspect.NORMALISATION.value) if Aspect.NORMALISATION in changed else settled
+
+
+def _rivals(spec: Spec, aspect: Aspect, drastic_only: bool) -> list[Spec]:
+    rivals = [rival for rival in dict.fromkeys(_alternatives(spec, aspect)) if rival != spec]
+    if aspect is Aspect.NORMALISATION and drastic_only:
+        return [x for x in rivals if abs(np.log(x.input.std[0] / spec.input.std[0])) > np.log(_DRASTIC)]
+    return rivals
+
+
+def _alternatives(spec: Spec, aspect: Aspect) -> Iterator[Spec]:
+    given = spec.input
+
+    def with_input(**fields: object) -> Spec:
+        return replace(spec, input=replace(given, **{k: v for k, v in fields.items() if k in spec.guessed}))
+
+    if aspect is Aspect.NORMALISATION:
+        order = slice(None, None, 1 if given.color == "rgb" else -1)
+        yield from (with_input(mean=mean[order], std=std[order]) for mean, std in RANGES.values())
+    elif aspect is Aspect.COLOR:
+        yield with_input(color="rgb" if given.color == "bgr" else "bgr", mean=given.mean[::-1], std=given.std[::-1])
+    elif aspect is Aspect.FIT:
+        yield from (with_input(fit=fit) for fit in FITS)
+    else:
+        yield from (replace(spec, head=replace(spec.head, offset=offset)) for offset in (0.0, 0.5))
+
+
+def _compare(
+    evidence: Evidence, rival: Spec, holder: Spec, standard: _Standard, margin: float, needed: float
+) -> _Outcome:
+    """Look at more pictures only while the answer is open. `needed` is the t value that wins once all are seen."""
+    for count in _rounds(evidence):
+        last = count == len(evidence)
+        if evidence.saturated(rival, count):
+            return _Outcome.RULED_OUT
+        if count < 8 and not last:
+            continue
+        new = evidence.merits(rival, count)
+        old = np.zeros(count) if evidence.saturated(holder, count) else evidence.merits(holder, count)
+        gain = new - old * (1 + margin)
+        t = gain.mean() / (gain.std() + 1e-9) * np.sqrt(count - 1)
+        # A network that wakes up on most pictures needs no statistics.
+        overwhelming = np.median(new) > _DRASTIC * old.mean()
+        convincing = t > needed if last else t > standard.clear and count >= 16
+        if (overwhelming or convincing) and evidence.confirms(rival, holder, count, margin):
+            return _Outcome.BETTER
+        if t < _CLEARLY_WORSE - (count < 16):
+            return _Outcome.RULED_OUT
+        if t < standard.hopeless and count >= 24:
+            break
+    return _Outcome.UNDECIDED

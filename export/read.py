@@ -24,6 +24,8 @@ TAKES_BYTES = "edgewright.takes_bytes"
 """Metadata that `read_onnx` adds for a file whose input is uint8, and whose normalisation is therefore inside."""
 WEIGHTS = "edgewright.weights"
 """Metadata that it adds for every file: a hash of the model, with any weights that lie in other files."""
+PRODUCER = "edgewright.producer"
+"""Metadata that it adds for every file: the name of the program that wrote it."""
 
 
 def read_onnx(path: Path, size: tuple[int, int] | None = None) -> tuple[Graph, dict[str, str]]:
@@ -48,6 +50,7 @@ def read_onnx(path: Path, size: tuple[int, int] | None = None) -> tuple[Graph, d
             raise InputError(f"{path}: uses {node.domain}.{node.op_type}, which is not a standard operator")
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     metadata[WEIGHTS] = hashlib.sha256(model.SerializeToString()).hexdigest()
+    metadata[PRODUCER] = model.producer_name
     tensors = [value.type.tensor_type for value in model.graph.input]
     if any(tensor.elem_type == onnx.TensorProto.UINT8 and len(tensor.shape.dim) == 4 for tensor in tensors):
         metadata[TAKES_BYTES] = "1"

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import difflib
 import hashlib
+import itertools
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Sequence
 
+import numpy as np
+
 from edgewright.calib_data import conveyor
-from edgewright.export import guess
+from edgewright.export import families, guess
 from edgewright.export.conventions import CONVENTIONS, Overrides, as_spec, class_names
 from edgewright.export.ends import add_input, cut_decode
 from edgewright.export.heads import Layout, recognise
@@ -18,9 +22,9 @@ from edgewright.export.model import Model
 from edgewright.export.read import TAKES_BYTES, WEIGHTS, read_onnx
 from edgewright.export.stated import Staging, is_checkpoint, read_checkpoint, stated
 from edgewright.runtime.errors import InputError, gist
-from edgewright.runtime.spec import Input, Spec
-from edgewright.verify.classes import plain
-from edgewright.verify.dataset import Dataset
+from edgewright.runtime.spec import Head, Input, Spec
+from edgewright.verify.classes import plain, relabel
+from edgewright.verify.dataset import Dataset, Item, items_of
 from edgewright.verify.progress import Progress
 
 
@@ -30,10 +34,11 @@ class Source:
     def __init__(
         self, path: Path, overrides: Overrides, datasets: Sequence[Dataset], classes: Sequence[str] | None = None
     ) -> None:
-        self.path, self._overrides = path, overrides
+        self.path, self._overrides, self._datasets = path, overrides, datasets
         read = (read_checkpoint if is_checkpoint(path) else read_onnx)(path, overrides.size)
         self._staging = read if isinstance(read, Staging) else None
         self._stated: Spec | None
+        self._by_metadata = False
         if isinstance(read, Staging):
             self.family, self._stated, metadata = read.arch, read.spec, {WEIGHTS: read.weights}
             head, count = read.spec.head, len(read.spec.names)
@@ -42,11 +47,12 @@ class Source:
         else:
             self._graph, metadata = read
             self._layout, self._stated = self._understood(metadata)
-            self.family, head, count = self._layout.family, self._layout.head, self._layout.classes
+            head, count = self._layout.head, self._layout.classes
+            self.family = self._layout.family if self._stated else families.family(self._graph, self._layout, metadata)
         self.weights = metadata[WEIGHTS]
         """A hash that, unlike `digest`, covers the files beside this one that are part of the model."""
         if TAKES_BYTES in metadata:
-            self._overrides = overrides = replace(overrides, mean=overrides.mean or [0], std=overrides.std or [1])
+            overrides = replace(overrides, mean=overrides.mean or [0], std=overrides.std or [1])
         if self._stated and overrides.names is None and "names" not in self._stated.guessed:
             self.names, names_guessed = self._stated.names, False
         else:
@@ -58,19 +64,34 @@ class Source:
             raise InputError("--iou and --offset must be from 0 to 1")
         if overrides.offset is not None and head.kind != "gfl":
             raise InputError(f"{path}: --offset does not apply to a {head.kind} head")
-        if self._stated:
-            if overrides.anchors is not None:
-                raise InputError(f"{path}: states its own head, so --anchors does not apply")
-            iou = self._stated.iou if overrides.iou is None else overrides.iou
-            given = replace(self._stated.input, **overrides.for_input())
-            open_fields = ["size"] * ("size" in self._stated.guessed and not overrides.size) + ["names"] * names_guessed
-            self._spec = replace(self._stated, input=given, iou=iou, guessed=tuple(open_fields))
-            return
-        convention = CONVENTIONS[self.family]
-        _, _, height, width = self._graph.inputs[self._graph.input][0]
-        open_fields = ["color", "mean", "std", "fit", *["offset"] * (head.kind == "gfl")]
-        guessed = (*(name for name in open_fields if getattr(overrides, name) is None), *["names"] * names_guessed)
-        self._spec = as_spec(Spec(Input(width, height), head, self.names, 0, guessed), convention, overrides)
+        spec = self._as_stated(self._stated, overrides) if self._stated else self._by_convention(metadata, overrides)
+        guessed = [field for field in spec.guessed if field != "names" and not overrides.states(field)]
+        self._spec = replace(spec, names=self.names, guessed=(*guessed, "names") if names_guessed else tuple(guessed))
+        self._normalisation_given = overrides.states("mean") and overrides.states("std")
+
+    def _as_stated(self, spec: Spec, overrides: Overrides) -> Spec:
+        """The model's own spec, with the user's changes."""
+        head = spec.head
+        if overrides.anchors is not None:
+            if "anchors" not in spec.guessed or spec.host:
+                raise InputError(f"{self.path}: states its own head, so --anchors does not apply")
+            head = replace(head, anchors=_by_level(self.path, overrides.anchors, head))
+        iou = spec.iou if overrides.iou is None else overrides.iou
+        return replace(spec, input=replace(spec.input, **overrides.for_input()), head=head, iou=iou)
+
+    def _by_convention(self, metadata: dict[str, str], overrides: Overrides) -> Spec:
+        """The family's usual spec, with the user's changes. All that the file does not settle is in `guessed`."""
+        graph, head, convention = self._graph, self._layout.head, CONVENTIONS[self.family]
+        guessed = [] if families.states_its_input(graph, self._layout, metadata) else ["color", "mean", "std", "fit"]
+        if self._layout.decoded:
+            convention = convention._replace(offset=head.offset)
+        elif guessed and head.kind == "gfl":
+            guessed.append("offset")
+        if families.normalises_inside(graph):
+            convention = convention._replace(range="0-255")
+        self._by_metadata = not guessed
+        _, _, height, width = graph.inputs[graph.input][0]
+        return as_spec(Spec(Input(width, height), head, self.names, 0, tuple(guessed)), convention, overrides)
 
     def _understood(self, metadata: dict[str, str]) -> tuple[Layout, Spec | None]:
         try:
@@ -103,33 +124,92 @@ class Source:
         return list(dict.fromkeys(index[plain(name)] for name in classes))
 
     def reference(
-        self, pictures: Dataset | None, progress: Progress, calibrating: bool = True
+        self, pictures: Dataset | None, progress: Progress, calibrating: bool = True, judging: bool = True
     ) -> tuple[Model | HostedModel, str]:
-        """The model as the user's file computes it, and a line on how its input was chosen."""
+        """The model as the user's file computes it, and a line on how its input was chosen.
+
+        What nobody stated is checked against the labels of the constructor's datasets, or else on `pictures`.
+        `calibrating` says that those will be calibrated on, and `judging` that a verdict will rest on the model.
+        """
         if pictures and calibrating and not (self._stated and self._stated.names == conveyor.NAMES):
             _refuse_the_demo(pictures)
-        spec, how = self._spec, f"{self.family}'s convention, unchecked for want of pictures"
-        if self._stated:
-            how = "stated by the model, or its publisher's"
-        elif pictures:
-            whole = cut_decode(self._graph, self._layout, range(self._layout.classes))
-            frames = [guess.shrunk(frame, spec.input) for frame in pictures.frames(guess.PICTURES)]
-            try:
-                spec = guess.guess_spec(whole, self._spec, CONVENTIONS[self.family], self._overrides, frames, progress)
-            except InputError as error:
-                raise InputError(f"{self.path}: {error}") from None
-            how = f"{self.family}'s convention" if spec == self._spec else "clearly better than the convention"
-            how += f", checked on {len(frames)} pictures"
-        how += "; with the options given" if self._overrides.for_input() else ""
+        try:
+            checked = self._checked(pictures, progress, judging)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        spec, how = checked or self._spec, self._basis(checked)
         if self._staging and spec.host:
             labels = tuple(self._keep.index(label) if label in self._keep else -1 for label in range(len(self.names)))
             host = replace(spec.host, labels=() if self.kept_names == self.names else labels)
             limit = f"frames as they are, shrunk only beyond {spec.input.width}x{spec.input.height}; --size sets that"
             told = limit if self._staging.limit else f"{spec.input} ({how})"
             return self._staging.model(replace(spec, names=self.kept_names, host=host)), f"input: {told}"
-        offset = f", offset {spec.head.offset:g}" * (spec.head.kind == "gfl")
+        offset = f", offset {spec.head.offset:g}" if spec.head.kind == "gfl" else ""
         graph = add_input(cut_decode(self._graph, self._layout, self._keep), spec.input)
         return Model(graph, replace(spec, names=self.kept_names)), f"input: {spec.input}{offset} ({how})"
+
+    def _checked(self, pictures: Dataset | None, progress: Progress, judging: bool) -> Spec | None:
+        """The spec under which the network was seen to work on the user's pictures, or None if it was not."""
+        # A checkpoint's head is beyond doubt, so only a normalisation that it does not state is left to check.
+        if self._staging or (self._stated and not (pictures and {"mean", "std"} & set(self._spec.guessed))):
+            return None
+        whole = cut_decode(self._graph, self._layout, range(self._layout.classes))
+        if not pictures:
+            if not self._normalisation_given:
+                guess.check_sanity(whole, self._spec)
+            return None
+        try:
+            return guess.guess_spec(whole, self._spec, pictures, self._labelled(pictures), progress)
+        except guess.NotWorkingError as error:
+            # A checkpoint may just be poorly trained. It can be scored, but no verdict may rest on senseless boxes.
+            if self._stated and (error.quiet or not judging):
+                return None
+            raise
+
+    def _labelled(self, pictures: Dataset) -> Dataset | None:
+        """The first dataset that has labels of the model's classes, with labels that index those."""
+        for dataset in (*self._datasets, pictures):
+            # Labels of other classes are no evidence. Whoever needs them to match says so.
+            with suppress(InputError):
+                if dataset.names and all(item.truth is not None for item in dataset.items):
+                    kept = relabel(dataset, self.names, self.kept_names)
+                    return _with_labels(kept, np.array(self._keep), self.names)
+        return None
+
+    def _basis(self, checked: Spec | None) -> str:
+        """In words, what the input rests on."""
+        start, usual = self._spec, f"the {self.family} convention"
+        if {"color", "mean", "std", "fit", "offset"}.isdisjoint(start.guessed):
+            if not (self._stated or self._by_metadata):
+                return "as the options say"
+            basis = "stated by the model" if self._stated else f"{usual}, by the file's metadata"
+        elif checked is None:
+            basis = f"{usual}, not confirmed on pictures"
+        elif (checked.input, checked.head) != (start.input, start.head):
+            basis = f"clearly better on the pictures than {usual}"
+        else:
+            basis = f"{usual}, checked {'on the pictures' if checked == start else 'against the labels'}"
+        return f"{basis}; with the options given" if self._overrides.for_input() else basis
+
+
+def _with_labels(dataset: Dataset, labels: np.ndarray, names: tuple[str, ...]) -> Dataset:
+    """The dataset with `labels[label]` for each label."""
+
+    def relabelled(index: int) -> Item:
+        item = dataset.items[index]
+        return item._replace(truth=item.truth and item.truth.relabel(labels))
+
+    return replace(dataset, items=items_of(len(dataset), relabelled), names=names)
+
+
+def _by_level(path: Path, anchors: Sequence[float], head: Head) -> tuple[tuple[float, ...], ...]:
+    """The user's anchors, shared among the levels as the head's own are."""
+    counts = [len(level) for level in head.anchors]
+    if len(anchors) != sum(counts) or min(anchors) <= 0:
+        pairs = ", ".join(str(count // 2) for count in counts)
+        raise InputError(f"{path}: --anchors needs positive width,height pairs for its levels: {pairs}")
+    values = iter(anchors)
+    return tuple(tuple(map(float, itertools.islice(values, count))) for count in counts)
 
 
 def _refuse_the_demo(pictures: Dataset) -> None:

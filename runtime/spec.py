@@ -105,7 +105,10 @@ class Spec:
     names: tuple[str, ...]
     iou: float
     guessed: tuple[str, ...] = ()
-    """Fields that neither the model file nor the user stated."""
+    """Fields that rest only on a convention or on behaviour: not the user, the model file or labels established them.
+
+    They are among color, mean, std, fit, size, offset, anchors, activation and names.
+    """
     host: Host | None = None
 
     @classmethod

@@ -21,12 +21,14 @@ _FIELDS = {
 _PLURAL = ("anchors", "class names")
 
 
-def assumed_sentence(spec: Spec, result: str = "verdict") -> str | None:
+def assumed_sentence(spec: Spec, result: str = "this verdict") -> str | None:
     """One sentence on the fields in `spec.guessed` and how to state them, or None if there are none.
 
-    `result` is the word for what the sentence stands beside, such as "verdict" or "score".
+    `result` names what the sentence stands beside, such as "this score".
     """
-    known = [_FIELDS[field] for field in _FIELDS if field in spec.guessed]
+    # A program on the host keeps its anchors to itself, so no option sets them.
+    fields = {**_FIELDS, "anchors": ("anchors", "the whole model's file")} if spec.host else _FIELDS
+    known = [words for field, words in fields.items() if field in spec.guessed]
     # A later release may have written fields that this one has no words for.
     subjects = [*dict.fromkeys(subject for subject, _ in known), *(x for x in spec.guessed if x not in _FIELDS)]
     if not subjects:
@@ -35,7 +37,7 @@ def assumed_sentence(spec: Spec, result: str = "verdict") -> str | None:
     advice = f": give {_listed([remedy for _, remedy in known])}" if known else ""
     return (
         f"The {_listed(subjects)} {verb} assumed, not stated by the model; "
-        f"if {pronoun} {verb} wrong, this {result} cannot tell{advice}."
+        f"if {pronoun} {verb} wrong, {result} cannot tell{advice}."
     )
 
 

@@ -13,6 +13,7 @@ from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.pipeline import Pipeline
 from edgewright.runtime.record import Record
+from edgewright.verify.assumptions import assumed_sentence
 from edgewright.verify.dataset import FRACTIONS, Dataset
 from edgewright.verify.judging import as_judged
 from edgewright.verify.metrics import Truth
@@ -90,10 +91,14 @@ def labelled(data: str | os.PathLike[str], split: str | None, pictures: bool = T
 
 
 def score(pipeline: Pipeline, dataset: Dataset, progress: Progress, name: str = "model", **options: Any) -> Scores:
+    """Run a pipeline on a dataset whose labels index its classes, and measure what it finds. See `Options`."""
     chosen = Options(**options)
     found, labels = run(pipeline, dataset, "Detecting", progress)
     truths = [truth for truth in labels if truth is not None]
     scores = _scores(found, truths, dataset, chosen)
+    scores.guessed, scores.assumed = pipeline.spec.guessed, assumed_sentence(pipeline.spec, "this score")
+    if scores.assumed:
+        scores.notes.append(scores.assumed)
     if chosen.page:
         write_scores(chosen.page, name, scores, dataset if chosen.report_pictures else None, found, truths)
     return scores
@@ -107,7 +112,8 @@ def _scores(found: Sequence[Detections], truths: Sequence[Truth], dataset: Datas
     scores.format, scores.notes = dataset.format, list(dataset.notes)
     if scores.masks:
         bare = sum(int((~truth.masks.known & ~truth.crowd).sum()) for truth in truths if truth.masks is not None)
-        scores.notes += [f"objects without a mask, which mask AP ignores: {bare:,}"] * bool(bare)
+        if bare:
+            scores.notes.append(f"objects without a mask, which mask AP ignores: {bare:,}")
     elif any(boxes.size for boxes in found):
         scores.notes.append("the labels have no masks, so only boxes are scored")
     if not pixels:

@@ -73,6 +73,10 @@ class Scores:
     """Where both the detections and the labels have masks."""
     landmark_error: float | None = None
     """Of the objects found at the working score, where both have as many: see `landmarks.errors`. In percent."""
+    guessed: tuple[str, ...] = ()
+    """The fields of the model's spec that were only assumed."""
+    assumed: str | None = None
+    """A sentence that says so. It is also the last of the notes."""
 
 
 def measure(

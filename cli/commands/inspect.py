@@ -70,6 +70,8 @@ def _model(facts: dict[str, Any]) -> None:
     for name, reason in facts["targets"].items():
         if reason:
             _line("but not", f"{name}: {reason}")
+    if facts["assumed"]:
+        say(facts["assumed"])
 
 
 def _spec(facts: dict[str, Any], head: str, graphs: bool) -> None:

@@ -15,6 +15,7 @@ from edgewright.export.heads.layout import Channel, Layout, Level, last_convolut
 from edgewright.runtime.errors import InputError
 
 __all__ = ["Channel", "Layout", "Level", "recognise"]
+_NO_DECODE = "the file holds no decode; if it is a YOLOv5, set --anchors to those that it was trained with"
 
 
 def recognise(graph: Graph, anchors: Sequence[float] | None = None) -> Layout:
@@ -39,16 +40,21 @@ def recognise(graph: Graph, anchors: Sequence[float] | None = None) -> Layout:
     levels = [grids[grid] for grid in order]
     maps = {name: shapes[name] for level in levels for name in level}
     # Older YOLOv5 exports give the raw maps after the decoded output.
-    for outputs in dict.fromkeys([tuple(graph.outputs), tuple(graph.outputs[:1])]):
-        tail = graph.part(maps, outputs)
-        if any(graph.input in node.inputs for node in tail.nodes):
-            continue
-        facts = tail, levels, (width, height), strides
-        if layout := formula.match(*facts) or probe.match(*facts, anchors):
+    parts = [graph.part(maps, outputs) for outputs in dict.fromkeys([tuple(graph.outputs), tuple(graph.outputs[:1])])]
+    tails = [tail for tail in parts if not any(graph.input in node.inputs for node in tail.nodes)]
+    facts = levels, (width, height), strides
+    for tail in tails:
+        if layout := formula.match(tail, *facts) or probe.match(tail, *facts, anchors):
             if anchors and layout.head.kind != "yolov5":
                 raise InputError(f"--anchors does not apply to a {layout.head.kind} head")
             return layout
+    if any(probe.lacks_only_anchors(tail, *facts) for tail in tails):
+        raise InputError(
+            "its head has the shape of a YOLOv5's, but "
+            + ("with another number of anchors than --anchors gives" if anchors else _NO_DECODE)
+        )
     raise InputError(
         "not a detector with a head that edgewright knows (YOLOX, YOLOv5, Ultralytics' v8 to 26, NanoDet, PicoDet, "
-        "FastestDet, SSD, DETR); for a YOLOv5 exported without its decode, set --anchors"
+        "FastestDet, an SSD with its decode, DETR); if you can export it to give only decoded boxes and class scores, "
+        "state its spec with edgewright.export.describe"
     )

@@ -13,9 +13,6 @@ from edgewright.export.heads.layout import Channel, Layout, Level
 from edgewright.runtime import heads
 from edgewright.runtime.spec import Head
 
-# NanoDet and PicoDet have 8 bins a side. Ultralytics has 16, or none.
-_MOBILE_BINS = 8
-
 
 def match(tail: Graph, grids: list[list[str]], size: tuple[int, int], strides: tuple[int, ...]) -> Layout | None:
     """`tail` leads from the maps of each grid, one for boxes and one for classes, to the file's outputs."""
@@ -36,10 +33,9 @@ def match(tail: Graph, grids: list[list[str]], size: tuple[int, int], strides: t
 
 def _distances(channels: list[list[list[Channel]]], strides: tuple[int, ...]) -> Iterator[Layout]:
     counts = {(len(box), len(classes)) for box, classes in channels}
-    bins, rest = divmod(len(channels[0][0]), 4)
-    if len(counts) == 1 and not rest:
-        family = "ultralytics" if bins != _MOBILE_BINS else "nanodet" if len(strides) <= 3 else "picodet"
-        yield Layout(family, Head("gfl", strides, offset=0.5), [Level(box, [classes]) for box, classes in channels])
+    if len(counts) == 1 and len(channels[0][0]) % 4 == 0:
+        levels = [Level(box, [classes]) for box, classes in channels]
+        yield from (Layout("gfl", Head("gfl", strides, offset=offset), levels, decoded=True) for offset in (0.5, 0.0))
 
 
 def _ssd(
@@ -62,7 +58,9 @@ def _ssd(
         across, down = np.array([boxes[0, :2] + boxes[0, 2:] for boxes in first], float).round(3).T.tolist()
         sizes = tuple(tuple((boxes[:, 2:] - boxes[:, :2]).astype(float).round(3).ravel().tolist()) for boxes in first)
         strides = tuple(int(x) if x.is_integer() else x for x in across)
-        yield Layout("ssd", Head("ssd", strides, sizes, 0.5, tuple(down)), levels)
+        # A file that gives raw offsets has no boxes at rest, and so does not tell its anchors.
+        if min(*across, *down, *itertools.chain(*sizes)) > 0:
+            yield Layout("ssd", Head("ssd", strides, sizes, 0.5, tuple(down)), levels, decoded=True)
 
 
 def _agrees(layout: Layout, maps: Tensors, given: np.ndarray, size: tuple[int, int]) -> bool:

@@ -26,8 +26,11 @@ class Level:
 @dataclass
 class Layout:
     family: str
+    """The architecture that a file states, or else the kind of its head. `families.family` is more exact."""
     head: Head
     levels: list[Level]
+    decoded: bool = False
+    """Whether the file's own decode was run and gave the head's boxes, which settles the head's offset."""
 
     @property
     def classes(self) -> int:

@@ -6,12 +6,13 @@ Each channel gets a value of its own, and we look for where that value, its sigm
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import NamedTuple, Sequence
 
 import numpy as np
 
 from edgewright.export.execute import literal
-from edgewright.export.graph import Graph
+from edgewright.export.graph import Graph, Shape
 from edgewright.export.heads.layout import Channel, Layout, Level
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.spec import Head
@@ -50,14 +51,41 @@ def match(
     matches = [match for match in found if match]
     if len(matches) < len(found) or len({(m.kind, len(m.level.box), len(m.level.classes[0])) for m in matches}) > 1:
         return None
-    kind = family = matches[0].kind
-    if kind == "gfl":
-        # NanoDet has three levels. Of those with four, NanoDet-Plus joins them in one output.
-        family = "nanodet" if len(grids) <= 3 else "nanodet-plus" if len(tail.outputs) == 1 else "picodet"
+    kind = matches[0].kind
+    if not _has_rows(tail, len(matches[0].level.classes)):
+        return None
     sizes = tuple(match.anchors for match in matches if match.anchors)
     # FastestDet gives sizes as shares of the input that it was trained on, even when it is run on a smaller one.
     head = Head(kind, strides, (size,) * len(grids) if kind == "fastestdet" else sizes)
-    return Layout(family, head, [match.level for match in matches])
+    return Layout(kind, head, [match.level for match in matches])
+
+
+def lacks_only_anchors(tail: Graph, grids: list[list[str]], size: tuple[int, int], strides: tuple[int, ...]) -> bool:
+    """Whether the head would be a YOLOv5's, if it were given some usual number of anchors."""
+    with suppress(InputError):  # A decode that holds anchors objects to another number of them.
+        for count in (3, 2, 4) if len(grids) > 1 else ():
+            layout = match(tail, grids, size, strides, [1.0] * 2 * count * len(grids))
+            if layout and layout.head.kind == "yolov5":
+                return True
+    return False
+
+
+def _has_rows(tail: Graph, per_cell: int) -> bool:
+    """Whether the shape of each output allows this many predictions a cell.
+
+    The channels alone cannot tell two anchors with one score each from one point with two classes.
+    """
+    shapes = tail.shapes()
+    grids = {shape[2:] for shape, _ in tail.inputs.values()}
+    cells = [rows * columns for rows, columns in grids]
+    lengths = {per_cell * count for count in (*cells, sum(cells))}
+
+    def allows(shape: Shape) -> bool:
+        if grids.intersection(zip(shape, shape[1:])):
+            return len(shape) < 5 or per_cell in shape[1:]
+        return bool(lengths.intersection(shape)) or (per_cell in shape and bool(set(cells).intersection(shape)))
+
+    return all(allows(shapes[name]) for name in tail.outputs)
 
 
 def _probe(tail: Graph) -> tuple[dict[str, list[_Seen]], np.ndarray]:
@@ -89,20 +117,24 @@ def _probe(tail: Graph) -> tuple[dict[str, list[_Seen]], np.ndarray]:
 
 
 def _match(seen: list[_Seen], output: np.ndarray, stride: int, anchors: tuple[float, ...]) -> _Match | None:
-    if len({item.channel[0] for item in seen}) > 1:
+    joint = len({item.channel[0] for item in seen}) == 1
+    if not joint:
         seen = sorted(seen, key=lambda item: item.position)
     forms = "".join(item.form for item in seen)
     channels = [item.channel for item in seen]
-    if anchors and re.fullmatch("r+|s+", forms) and len(seen) % (len(anchors) // 2) == 0:
+    if anchors and joint and re.fullmatch("r+|s+", forms) and len(seen) % (len(anchors) // 2) == 0:
         return _anchored(channels, anchors) if len(seen) > 5 * len(anchors) // 2 else None
     if re.fullmatch("sr{4}m+", forms) or (forms == "srrrr" and (output == 1 + 1j).any()):
         # The softmax of a single class is simplified to a constant 1, which any channel will give again.
         return _Match("fastestdet", Level([*channels[1:5], channels[0]], [channels[5:] or channels[:1]]))
-    if re.fullmatch("r{4}s{2,}", forms):
+    layers = [name for name, _ in channels]
+    # Where one layer gives the box and another all the rest, the fifth channel is a class, and not objectness.
+    if re.fullmatch("r{4}s{2,}", forms) and (layers[4] != layers[5] or layers[4] == layers[0]):
         return _Match("yolox", Level(channels[:5], [channels[5:]]))
     if re.fullmatch("s+(r{4}){3,}|(r{4}){3,}s+", forms):
         box, classes = ([item.channel for item in seen if item.form == form] for form in "rs")
-        return _Match("gfl", Level(box, [classes]))
+        # All of a box's bins come from one layer. A second one gives something else, such as landmarks.
+        return _Match("gfl", Level(box, [classes])) if len({name for name, _ in box}) == 1 else None
     rows = re.fullmatch(r"(\?{4}s{2,})\1*", forms)
     return _decoded(seen, len(rows[1]), output, stride, anchors) if rows else None
 

@@ -21,13 +21,14 @@ def read(path: Path) -> Checkpoint:
     # Ours comes first, so that no other reader mistakes its weights for its own.
     names = sorted(registered("readers"), key=lambda name: name != "own")
     modules = (importlib.import_module(f"{__name__}.{name}") for name in names)
-    if not path.exists():
+    fetched = not path.exists()
+    if fetched:
         scheme, _, name = path.as_posix().partition(":")
         supplier = next((module for module in modules if getattr(module, "SCHEME", None) == scheme.lower()), None)
         if not (supplier and name):
             raise InputError("no such file")
         path, modules = supplier.fetch(name), (module for module in [supplier])
-    file = File(path)
+    file = File(path, fetched)
     for module in modules:
         if checkpoint := module.read(file):
             return checkpoint

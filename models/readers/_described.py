@@ -10,7 +10,15 @@ from torch import Tensor, nn
 
 from edgewright.models.architecture import build
 from edgewright.models.checkpoint import Checkpoint
-from edgewright.runtime.spec import Input
+from edgewright.runtime.spec import Input, Spec
+
+NORMALISATION = ("mean", "std")
+"""Fields that no state dict holds."""
+
+
+def assuming(spec: Spec, *fields: str) -> Spec:
+    """The spec with these fields marked as guessed too."""
+    return replace(spec, guessed=(*fields, *spec.guessed))
 
 
 def checkpoint(
@@ -20,12 +28,15 @@ def checkpoint(
     pixels: Input | None = None,
     config: dict[str, Any] | None = None,
     epsilon: float | None = None,
+    assumed: Sequence[str] = (),
 ) -> Checkpoint:
     """No such file names its classes, so `names` are those usual for their count.
 
     Without `pixels`, the input is the architecture's published one, whose size is then a guess too.
 
     `epsilon` is that of the file's batch norms. Where ours have another, their gains make up for it.
+
+    `assumed` are further fields for `Spec.guessed`: what the file does not hold, and is taken to be as published.
     """
     with torch.device("meta"):
         network = build(arch, names if isinstance(names, int) else len(names), config=config)
@@ -36,5 +47,6 @@ def checkpoint(
                 weights[f"{name}.weight"] * ((variance + layer.eps) / (variance + epsilon)).sqrt()
             )
     usual = network.spec(names, network.design.size, network.design.size)
-    spec = replace(usual, input=pixels, guessed=("names",)) if pixels else replace(usual, guessed=("size", "names"))
+    guessed = (*assumed, "names") if pixels else (*assumed, "size", "names")
+    spec = replace(usual, input=pixels or usual.input, guessed=guessed)
     return Checkpoint(arch, spec, weights, config=config or {})

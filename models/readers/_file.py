@@ -27,8 +27,10 @@ _MAX_SHARING = 16
 class File:
     """Each part is read when a reader first asks for it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, fetched: bool = False) -> None:
         self.path = path
+        self.fetched = fetched
+        """Whether it was downloaded from its publisher by name."""
 
     @cached_property
     def start(self) -> bytes:

@@ -17,6 +17,7 @@ from edgewright.models.darknet.network import spec
 from edgewright.models.darknet.plan import Plan, plan
 from edgewright.models.darknet.writer import Writer
 from edgewright.models.detectors import yolor
+from edgewright.models.readers._described import NORMALISATION, assuming
 from edgewright.models.readers._file import File
 from edgewright.runtime.errors import InputError
 
@@ -106,7 +107,8 @@ def _published(path: Path, given: Mapping[str, Tensor]) -> Checkpoint | None:
             break
     else:
         return None
-    return Checkpoint(f"yolor-{name}", spec(made, beside.names([path], classes), False), weights.named(made, stored))
+    usual = assuming(spec(made, beside.names([path], classes), False), *NORMALISATION, "size", "anchors", "activation")
+    return Checkpoint(f"yolor-{name}", usual, weights.named(made, stored))
 
 
 def _name(made: Plan, tree: bool) -> str:

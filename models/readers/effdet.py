@@ -11,7 +11,7 @@ from torch import Tensor
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.detectors.efficientdet import FORMS
 from edgewright.models.readers._anchored import imagenet, per_anchor, reorder
-from edgewright.models.readers._described import checkpoint
+from edgewright.models.readers._described import NORMALISATION, checkpoint
 from edgewright.models.readers._file import File, renamed
 from edgewright.runtime.errors import InputError
 from edgewright.verify.classes import COCO_BY_ID
@@ -69,7 +69,8 @@ def read(file: File) -> Checkpoint | None:
         pixels = replace(pixels, mean=(127.5,) * 3, std=(127.5,) * 3, fill=0)
     count = per_anchor(file.weights, "class_net.predict.conv_pw", anchors)
     names = COCO_BY_ID[1:] if count == len(COCO_BY_ID) - 1 else count
-    return checkpoint(f"efficientdet-{form}", weights, names, pixels, config)
+    assumed = (*NORMALISATION, "activation", *(("anchors", "size") if known is None else ()))
+    return checkpoint(f"efficientdet-{form}", weights, names, pixels, config, assumed=assumed)
 
 
 def _form(weights: dict[str, Tensor], fallback: str, said: str) -> str:

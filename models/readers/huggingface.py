@@ -13,6 +13,7 @@ from torch import Tensor
 
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.readers import _transformers
+from edgewright.models.readers._described import NORMALISATION, assuming
 from edgewright.models.readers._file import File
 from edgewright.runtime.errors import InputError, gist, require
 from edgewright.runtime.spec import Head, Input, Spec
@@ -76,9 +77,10 @@ def read(file: File) -> Checkpoint | None:
     arch, options, weights = _KINDS["yolos" if "vit.layernorm.weight" in file.weights else "detr"](file.weights, config)
     names, guessed = _names(config, weights)
     head = Head("detr", (1,), ((_WIDTH, _HEIGHT),))
-    return Checkpoint(
-        arch, Spec(_input(_json(folder / _PREPARATION)), head, names, 1.0, guessed), weights, config=options
-    )
+    preparation = _json(folder / _PREPARATION)
+    spec = Spec(_input(preparation), head, names, 1.0, guessed)
+    spec = assuming(spec, *(() if preparation else NORMALISATION), *(() if config else ("activation",)))
+    return Checkpoint(arch, spec, weights, config=options)
 
 
 def _json(path: Path) -> dict[str, Any]:

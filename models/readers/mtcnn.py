@@ -10,6 +10,7 @@ from torch import Tensor
 
 from edgewright.models.architecture import build
 from edgewright.models.checkpoint import Checkpoint
+from edgewright.models.readers._described import NORMALISATION, assuming
 from edgewright.models.readers._file import File, in_order
 from edgewright.runtime.errors import InputError, gist
 
@@ -36,7 +37,7 @@ def read(file: File) -> Checkpoint | None:
     for net, theirs in nets.items():
         ours = in_order(_as_ours(theirs, _HEADS[net]), getattr(network, net))
         weights |= {f"{net}.{name}": value for name, value in ours.items()}
-    spec = network.spec(["face"], network.design.size, network.design.size)
+    spec = assuming(network.spec(["face"], network.design.size, network.design.size), "color", *NORMALISATION)
     return Checkpoint("mtcnn-pro", spec, weights, config=config)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.parts.paths import BINS
-from edgewright.models.readers._described import checkpoint
+from edgewright.models.readers._described import NORMALISATION, checkpoint
 from edgewright.models.readers._file import File, renamed
 from edgewright.runtime.errors import InputError
 
@@ -70,4 +70,4 @@ def read(file: File) -> Checkpoint | None:
     if plus:
         config["teacher"] = len(weights.get("aux_head.cls_convs.0.conv.weight", ()))
     arch = f"nanodet_plus-{form.replace('-0.5x', '')}" if plus else f"nanodet-{form}"
-    return checkpoint(arch, renamed(weights, _RULES), classes, config=config)
+    return checkpoint(arch, renamed(weights, _RULES), classes, config=config, assumed=(*NORMALISATION, "activation"))

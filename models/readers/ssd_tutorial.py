@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.readers._anchored import imagenet, per_anchor
-from edgewright.models.readers._described import checkpoint
+from edgewright.models.readers._described import NORMALISATION, checkpoint
 from edgewright.models.readers._file import File, renamed
 
 _VOC = """aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person pottedplant
@@ -38,7 +38,8 @@ def read(file: File) -> Checkpoint | None:
     count = per_anchor(file.weights, "pred_convs.cl_conv4_3", _COUNTS[0]) - 1
     config = {"strides": [300 / grid for grid in _GRIDS], "anchors": _anchors(file)}
     names = _VOC.split() if count == 20 else count
-    return checkpoint("ssd300-vgg16_atrous", weights, names, imagenet(300, 300, "stretch"), config)
+    assumed = () if file.model else (*NORMALISATION, "anchors")
+    return checkpoint("ssd300-vgg16_atrous", weights, names, imagenet(300, 300, "stretch"), config, assumed=assumed)
 
 
 def _anchors(file: File) -> list[list[float]]:

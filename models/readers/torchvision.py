@@ -13,7 +13,7 @@ import torch
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.readers import _regions
 from edgewright.models.readers._anchored import imagenet, per_anchor
-from edgewright.models.readers._described import checkpoint
+from edgewright.models.readers._described import NORMALISATION, assuming, checkpoint
 from edgewright.models.readers._file import File, renamed
 from edgewright.models.readers._pickles import modules
 from edgewright.runtime.errors import InputError, gist, require
@@ -93,6 +93,14 @@ def fetch(name: str) -> Path:
 
 
 def read(file: File) -> Checkpoint | None:
+    saved = _read(file)
+    # What `fetch` downloads is torchvision's own, and has the settings that it was published with.
+    if saved is None or file.model or file.fetched:
+        return saved
+    return replace(saved, spec=assuming(saved.spec, *NORMALISATION, "anchors"))
+
+
+def _read(file: File) -> Checkpoint | None:
     weights = file.weights
     if "head.regression_head.bbox_ctrness.bias" in weights:
         raise InputError("is torchvision's FCOS; of its detectors, SSD, RetinaNet and R-CNNs can be read")

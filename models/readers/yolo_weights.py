@@ -12,6 +12,7 @@ from edgewright.models.architecture import build
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.parts.backbone import STRIDES
 from edgewright.models.readers import _yolo_files as files
+from edgewright.models.readers._described import NORMALISATION, assuming
 from edgewright.models.readers._file import File, renamed
 from edgewright.runtime.errors import InputError
 
@@ -76,7 +77,8 @@ def read(file: File) -> Checkpoint | None:
         return f"backbone.stages.0.layers.{row}" if row < cut else f"neck.layers.{row - cut}"
 
     weights = renamed(weights, [*_BRANCHES, (r"^\d+", placed)]) | levels
-    return Checkpoint(f"{detector}-{size}", files.spec(file, network, classes), weights, config=config)
+    spec = assuming(files.spec(file, network, classes), *NORMALISATION, "activation")
+    return Checkpoint(f"{detector}-{size}", spec, weights, config=config)
 
 
 def _joint(head: dict[str, Tensor], anchors: int, seventh: bool, implicit: bool) -> dict[str, Tensor]:

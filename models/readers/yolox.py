@@ -8,7 +8,7 @@ import torch
 
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.detectors.yolox import FORMS
-from edgewright.models.readers._described import checkpoint
+from edgewright.models.readers._described import NORMALISATION, checkpoint
 from edgewright.models.readers._file import File, renamed
 from edgewright.runtime.errors import InputError
 
@@ -52,4 +52,5 @@ def read(file: File) -> Checkpoint | None:
     depth = sum(bool(re.fullmatch(r"backbone\.C3_p4\.m\.\d+\.conv1\.conv\.weight", name)) for name in weights)
     config = {"width": len(stem), "depth": depth, "depthwise": any(".dconv." in name for name in weights)}
     form = min(FORMS, key=lambda name: abs(FORMS[name]["width"] - len(stem)))
-    return checkpoint(f"yolox-{form}", renamed(weights, _RULES), len(weights["head.cls_preds.0.weight"]), config=config)
+    classes, assumed = len(weights["head.cls_preds.0.weight"]), ("color", *NORMALISATION, "activation")
+    return checkpoint(f"yolox-{form}", renamed(weights, _RULES), classes, config=config, assumed=assumed)

@@ -219,3 +219,48 @@ def test_when_nothing_works_the_options_are_named(shared, val, tmp_path):
     source = Source(rewired(shared, "nanodet_m_320", tmp_path, lambda weight: weight * 1e5), Overrides(), [])
     with pytest.raises(InputError, match="--color, --mean, --std and --fit"):
         source.reference(open_dataset(val), silent)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("scrfd_500m_kps", "describe"),
+        ("ultraface_slim_nopost", "describe"),
+        ("deimv2_atto_coco", "describe"),
+        ("plate_detect", "describe"),
+        ("yolo-fastestv2", "describe"),
+        ("v5lite-e-sim-320", "--anchors"),
+    ],
+)
+def test_published_heads_that_cannot_be_read_are_refused_with_advice_that_applies(shared, name, advice):
+    with pytest.raises(InputError, match=advice) as refusal:
+        Source(shared / f"models/wild/{name}.onnx", Overrides(), [])
+    assert ("--anchors" in str(refusal.value)) == (advice == "--anchors")
+
+
+def raw_head(toy, *layers, anchors=1):
+    """For each level, an output for each layer, given as its width and whether a sigmoid follows."""
+    outputs = []
+    for x in toy.features():
+        for width, squashed in layers:
+            rows = toy.op("Reshape", toy.rows(toy.conv(x, anchors * width)), [1, -1, width])
+            outputs.append(toy.op("Sigmoid", rows) if squashed else rows)
+    return toy.done(*outputs)
+
+
+@pytest.mark.parametrize(
+    ("layers", "anchors"),
+    [
+        pytest.param([(5, True), (4, False)], 9, id="RetinaNet"),
+        pytest.param([(1, True), (4, False), (8, False)], 1, id="corner points"),
+        pytest.param([(4, False), (5, True)], 1, id="distances with no objectness"),
+    ],
+)
+def test_heads_with_the_channels_of_a_known_one_are_not_taken_for_it(layers, anchors, tmp_path):
+    with pytest.raises(InputError, match="a head that edgewright knows"):
+        reference(raw_head(Toy(), *layers, anchors=anchors), tmp_path)
+
+
+def test_anchors_have_to_be_as_many_as_the_rows_show(tmp_path):
+    with pytest.raises(InputError, match="another number of anchors"):
+        reference(toys.yolov5(Toy(), 3, decoded=False), tmp_path, anchors=[9, 14, 33, 60])

@@ -88,7 +88,8 @@ def retinanet(anchors=None, classes=3):
 def test_ssd300_from_torchvisions_reference_script(tmp_path):
     theirs = seeded(detection.ssd300_vgg16, 0.9, weights_backbone=None, num_classes=4)
     saved, network = loaded({"model": theirs.state_dict(), "args": argparse.Namespace(lr=1)}, tmp_path / "model_25.pth")
-    assert saved.spec.names == ("class0", "class1", "class2") and saved.spec.guessed == ("names",)
+    assert saved.spec.names == ("class0", "class1", "class2")
+    assert saved.spec.guessed == ("mean", "std", "anchors", "names")
     assert_like_torchvision(theirs, saved, network, 300, 300)
 
 

@@ -85,7 +85,7 @@ def test_a_whole_model_with_other_settings_is_read_with_them_or_refused(tmp_path
     # Releases before 0.10 have none.
     del file.model.transform.fixed_size
     assert read(file).spec.input.height == 320
-    assert read(stand_in(tmp_path, file.weights)).spec.guessed == ("size", "names")
+    assert read(stand_in(tmp_path, file.weights)).spec.guessed == ("mean", "std", "anchors", "size", "names")
     heads = file.model.roi_heads
     for layer, name, value in (
         (heads, "mask_roi_pool", MultiScaleRoIAlign(levels, 28, 2)),

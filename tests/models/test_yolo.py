@@ -76,7 +76,7 @@ def test_ultralytics_models_give_the_same_outputs(name, arch, load):
     assert_same(network, model)
     # A state dict goes into the trainable form, so this checks that too.
     saved, network = load({f"module.{key}": value for key, value in model.state_dict().items()})
-    assert (saved.arch, saved.spec.guessed) == (arch, ("names",))
+    assert (saved.arch, saved.spec.guessed) == (arch, ("mean", "std", "activation", "names"))
     assert_same(network, model)
 
 
