@@ -52,7 +52,8 @@ def check(program: p.Program) -> None:
             checker.stage(stage)
         except ProgramError as error:
             raise ProgramError(f"stage {index} ({stage.name[:80]!r}): {error}") from None
-    work = sum(p.multiply_adds(program.tensors, stage) for stage in program.stages)
+    results = [program.tensors[stage.stores[0].tensor] for stage in program.stages]
+    work = sum(p.multiply_adds(stage.operation, x.height * x.width) for stage, x in zip(program.stages, results))
     _require(work <= MAX_MULTIPLY_ADDS, f"a frame takes more than {MAX_MULTIPLY_ADDS} multiply-adds")
 
     _items(program.outputs, p.Output, 0, MAX_OUTPUTS, "outputs")

@@ -213,9 +213,9 @@ def sources(operation: Operation | None) -> list[View]:
     return [operation.source] if operation else []
 
 
-def loads(stage: Stage) -> list[View]:
-    """The views that a stage's formulas read."""
-    return [node.value for node in walk(store.value for store in stage.stores) if node.op == "load"]
+def loads(stores: Sequence[Store]) -> list[View]:
+    """The views that the formulas of these stores read."""
+    return [node.value for node in walk(store.value for store in stores) if node.op == "load"]
 
 
 def anchors(tensors: Sequence[Tensor], level: Level) -> int:
@@ -224,10 +224,8 @@ def anchors(tensors: Sequence[Tensor], level: Level) -> int:
     return len(level.priors) // (height * width)
 
 
-def multiply_adds(tensors: Sequence[Tensor], stage: Stage) -> int:
-    """What a stage's operation takes if every cell is computed."""
-    result, operation = tensors[stage.stores[0].tensor], stage.operation
-    cells = result.height * result.width
+def multiply_adds(operation: Operation | None, cells: int) -> int:
+    """What an operation takes for a result of this many cells."""
     if isinstance(operation, Attention):
         return cells * cells * (channels(operation.key) + channels(operation.value))
     return cells * operation.weights.size if isinstance(operation, Conv) else 0

@@ -1,0 +1,115 @@
+"""Compiles a checked program: plans it, emits a kernel for each step, and has LLVM make an object file."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Callable
+
+import numpy as np
+
+from edgewright.compiler import program as p
+from edgewright.compiler.cpus import Cpu
+from edgewright.compiler.ir import Function
+from edgewright.compiler.kernels import attention, decode, dense, depthwise, maps, moves, resize, runner
+from edgewright.compiler.kernels.kernel import Kernel
+from edgewright.compiler.planning import sparsity, tasks
+from edgewright.compiler.planning.layout import LINE, SLACK, Layout, round_up
+from edgewright.compiler.planning.steps import Copy, Pick, Rewriter, Step, whole
+from edgewright.compiler.running import llvm
+from edgewright.compiler.running.build import Build, Call, Map
+from edgewright.compiler.running.frame import HEADER
+from edgewright.compiler.running.memory import allocate
+
+_KERNELS: dict[type, Callable[..., None]] = {
+    type(None): maps.elementwise,
+    p.Conv: dense.dense,
+    p.Mean: maps.mean,
+    p.Resize: maps.bilinear,
+    p.MaxPool: moves.max_pool,
+    p.Attention: attention.attention,
+    Copy: moves.copy,
+    Pick: moves.pick,
+}
+
+
+def build(program: p.Program, cpu: Cpu) -> Build:
+    """The program must have passed `checker.check`."""
+    rewriter = Rewriter(program, cpu.lanes)
+    for stage in program.stages:
+        rewriter.add(stage)
+    outputs = {name: rewriter.single(rewriter.floats(view)) for name, view in program.outputs}
+    kept = list(outputs.values())
+    if program.decoder:
+        sparsity.add_gates(rewriter, program.decoder)
+        kept += [level.box + level.classes + level.extra for level in program.decoder.levels]
+    tensors = rewriter.tensors
+    grouped = tasks.group(tensors, sparsity.needed_steps(tensors, rewriter.steps, [*outputs.values()], program.decoder))
+    layout = Layout(tensors, grouped, kept, cpu.lanes, HEADER.size + SLACK)
+
+    module = _Module(cpu, layout)
+    calls = [[module.add("resize", resize.resize, tensors[p.IMAGE].height)]]
+    calls += [[call for step in task for call in module.add_step(step)] for task in grouped]
+    results = None
+    if program.decoder:
+        decoding = decode.Decoding(layout, program.decoder)
+        calls += [[module.add("decode", decoding.score, 1)], [module.add("NMS", decoding.finish, 1)]]
+        results = decoding.results
+
+    constants = allocate(len(module.constants) + LINE)
+    constants[: len(module.constants)] = np.frombuffer(module.constants, np.uint8)
+    image_view = whole(tensors, p.IMAGE)
+    image, grid = _map(layout, image_view), layout.grid(image_view)
+    border = (image.origin - grid.origin, grid.plane, np.asarray(tensors[p.IMAGE].zero).tolist())
+    sizes = round_up(layout.size + SLACK, LINE), round_up(module.scratch_size, LINE)
+    output_maps = {name: _map(layout, view) for name, view in outputs.items()}
+    return Build(llvm.assemble(module.text(), cpu), constants, calls, *sizes, image, border, output_maps, results)
+
+
+def _map(layout: Layout, view: p.View) -> Map:
+    grid, size = layout.grid(view), p.size(layout.tensors, view)
+    return Map(int(layout.offsets(view)[0]), grid.cell, grid.row, grid.plane, *size, p.channels(view))
+
+
+class _Module:
+    """Collects kernels and their constants. Kernels with the same code become one function."""
+
+    def __init__(self, cpu: Cpu, layout: Layout) -> None:
+        self._cpu, self._layout = cpu, layout
+        self._names: dict[str, str] = {}
+        self._declarations: set[str] = set()
+        self.constants = bytearray()
+        self.scratch_size = 0
+        for emit in (runner.run, runner.serve, runner.stop, runner.peak):
+            self._define(emit(cpu), emit.__name__)
+
+    def add_step(self, step: Step) -> list[Call]:
+        """The step's kernel, then one for each border that its results need."""
+        operation, layout = step.operation, self._layout
+        is_depthwise = isinstance(operation, p.Conv) and p.is_depthwise(operation)
+        emit = depthwise.depthwise if is_depthwise else _KERNELS[type(operation)]
+        rows = attention.tile_count(self._cpu, step) if isinstance(operation, p.Attention) else step.shape[0]
+        views = [*p.sources(operation), *step.loads, *(whole(layout.tensors, tensor) for tensor in step.written)]
+        call = self.add(step.name, partial(emit, step=step), rows)._replace(
+            multiply_adds=p.multiply_adds(operation, step.shape[0] * step.shape[1]),
+            is_sparse=step.need is not None,
+            bytes_touched=sum(layout.grid(view).plane * -(-p.channels(view) // layout.lanes) for view in views),
+        )
+        bordered = [tensor for tensor in step.written if any(layout.borders[tensor])]
+        return [call, *(self.add(step.name, partial(moves.border, tensor=tensor), rows) for tensor in bordered)]
+
+    def add(self, stage: str, emit: Callable[[Kernel], None], rows: int) -> Call:
+        k = Kernel(self._cpu, self._layout)
+        emit(k)
+        constants, entry = k.constants()
+        call = Call(stage, self._define(k, f"kernel{len(self._names)}"), len(self.constants) + entry, rows)
+        self.constants += constants
+        self.scratch_size = max(self.scratch_size, k.scratch_size)
+        return call
+
+    def text(self) -> str:
+        definitions = [f"define void @{name}{text}" for text, name in self._names.items()]
+        return "\n".join([*sorted(self._declarations), *definitions])
+
+    def _define(self, function: Function, name: str) -> str:
+        self._declarations |= function.declarations
+        return self._names.setdefault(function.text(), name)
