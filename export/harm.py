@@ -17,22 +17,28 @@ from edgewright.verify.reference import bulk
 
 _SCORE, _BOXES = 0.15, 60
 # A box that has moved this far is simply lost.
-_WORST = 0.3
+_WORST, _WORST_IF_SMOOTH = 0.3, 0.1
 
 
 class Harm:
-    def __init__(self, baseline: Pipeline, frames: Sequence[np.ndarray]) -> None:
-        self._frames = frames
+    def __init__(self, baseline: Pipeline, frames: Sequence[np.ndarray], smooth: bool = False) -> None:
+        """`smooth` is for ranking small causes, which one box that flips on a near tie would otherwise decide.
+
+        It ignores labels, and limits what any one box can add.
+        """
+        self._frames, self._smooth = frames, smooth
         self._expected = [found[:_BOXES] for found in self._run(baseline, _SCORE)]
 
     def __call__(self, candidate: Pipeline) -> float:
         """The root mean square, in percent, of each box's loss of IoU and change of score. Sure boxes weigh more."""
         squares = weights = 0.0
+        worst = _WORST_IF_SMOOTH if self._smooth else _WORST
         for expected, found in zip(self._expected, self._run(candidate, _SCORE / 2)):
             found = found[: 4 * _BOXES]
             errors = (1 - iou(expected.xyxy, found.xyxy)) ** 2 + (expected.scores[:, None] - found.scores) ** 2
-            errors[expected.labels[:, None] != found.labels] = _WORST**2
-            squares += expected.scores**2 @ errors.min(1, initial=_WORST**2)
+            if not self._smooth:
+                errors[expected.labels[:, None] != found.labels] = worst**2
+            squares += expected.scores**2 @ errors.min(1, initial=worst**2)
             weights += (expected.scores**2).sum()
         return 100 * float(np.sqrt(squares / max(weights, 1e-9)))
 

@@ -12,7 +12,7 @@ from edgewright.export import products
 from edgewright.export.graph import Graph, Shape
 from edgewright.export.guess import shrunk
 from edgewright.export.model import Model
-from edgewright.export.quantise import fitting, place, silu, statistics
+from edgewright.export.quantise import fitting, objects, place, silu, statistics
 from edgewright.export.quantise.scheme import Scheme
 from edgewright.export.quantise.search import Culprit, search
 from edgewright.runtime.errors import InputError
@@ -65,7 +65,8 @@ def quantise(
         return model, []
     tensors = place.measured_tensors(graph, convs, scheme)
     count = afforded(*_RANGE_PICTURES)
-    ranges = statistics.gather(graph, tensors, progress(inputs(count), "Measuring ranges", count))
+    measuring = progress(inputs(count), "Measuring ranges", count)
+    ranges = statistics.gather(graph, tensors, measuring, rough=[conv.output for conv in convs])
     if not all(np.isfinite(values).all() for values in ranges.values()):
         raise InputError("the float model gives infinite or NaN values on the calibration pictures")
     frames = [shrunk(frame, model.spec.input) for frame in pictures.frames(afforded(*_SEARCH_PICTURES))]
@@ -79,7 +80,9 @@ def quantise(
         gains |= silu.substitute(student, silu.fit(graph, fine, ranges, inputs(_SILU_PICTURES), random))
     room = {name: max(8, _FIT_BYTES // (2 * size)) for name, size in _widest_cuts(graph).items()}
     count = max(min(afforded(*_FIT_PICTURES), *room.values()), _FIT_PICTURES[1])
-    fits = fitting.fit_weights(graph, student, {x: room[x] for x in layers}, gains, list(inputs(count)), scheme, random)
+    drawn = list(inputs(count))
+    odds = {} if given else objects.sampling_odds(model, drawn)
+    fits = fitting.fit_weights(graph, student, {x: room[x] for x in layers}, gains, drawn, scheme, random, odds)
     for _ in progress(fits, "Fitting weights", len(layers)):
         pass
     return replace(model, graph=student.tidy()), culprits

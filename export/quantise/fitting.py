@@ -61,28 +61,34 @@ def fit_weights(
     inputs: Sequence[np.ndarray],
     scheme: Scheme,
     random: np.random.Generator,
+    odds: Mapping[str, Sequence[np.ndarray]],
 ) -> Iterator[str]:
     """Give the student's `layers` integer weights, yielding each as it is done.
 
     Each layer comes with the most pictures that there is room for. Where the first maps are large, the rest join later.
+    A layer that has `odds`, for each cell of each input, is fitted on cells that are drawn by them.
     """
     taught, learnt, count = _Frontier(teacher), _Frontier(student), 0
     # Every so-manyth first, so that a few pictures span the set as all do.
     stride = -(-len(inputs) // min(layers.values(), default=1))
-    inputs = [pixels for start in range(stride) for pixels in inputs[start::stride]]
+    order = [index for start in range(stride) for index in range(start, len(inputs), stride)]
     for conv in [node for node in student.nodes if node.output in layers]:
         if (room := min(layers[conv.output], len(inputs))) > count:
             for frontier in (taught, learnt):
-                frontier.admit(inputs[count:room])
+                frontier.admit([inputs[index] for index in order[count:room]])
             count = room
         weight = student.weights(conv)[0]
         group = conv.attrs.get("group", 1)
         # Few weights need few samples.
         samples = min(_WIDE_SAMPLES if rounding.is_wide(weight) else _SAMPLES, 1000 * weight[0].size) // count + 1
         patches, targets = [], []
-        for given, wanted in zip(learnt.advance(conv.inputs[0]), taught.advance(conv.output), strict=True):
+        pairs = zip(order[:count], learnt.advance(conv.inputs[0]), taught.advance(conv.output), strict=True)
+        for index, given, wanted in pairs:
             grid = wanted[:, 0]
-            drawn = np.sort(random.choice(grid.size, min(samples, grid.size), replace=False))
+            if conv.output in odds:
+                drawn = _drawn_by(odds[conv.output][index].ravel(), min(samples, grid.size), random)
+            else:
+                drawn = np.sort(random.choice(grid.size, min(samples, grid.size), replace=False))
             cells = np.unravel_index(drawn, grid.shape)
             patches.append(_patches(given, conv, weight.shape[2:], cells).reshape(group, -1, len(drawn)))
             targets.append(wanted.swapaxes(0, 1)[:, cells[0], cells[1], cells[2]])
@@ -94,6 +100,15 @@ def fit_weights(
         rounded = rounding.fitted(weight, np.concatenate(patches, 2), by_group, scheme.saturates, scheme.finest)
         place_weights(student, conv, *rounded, scheme)
         yield conv.output
+
+
+def _drawn_by(odds: np.ndarray, samples: int, random: np.random.Generator) -> np.ndarray:
+    """Cells at even steps along their summed odds, so that none is drawn twice before its odds call for it."""
+    total = np.cumsum(odds)
+    count = max(1, round(samples * odds.mean()))
+    return np.searchsorted(total, (np.arange(count) + random.random(count)) * (total[-1] / count)).clip(
+        max=len(odds) - 1
+    )
 
 
 def _patches(x: np.ndarray, conv: Node, kernel: tuple[int, ...], cells: Sequence[np.ndarray]) -> np.ndarray:

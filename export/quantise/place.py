@@ -25,9 +25,9 @@ class Gain(NamedTuple):
 
 
 def measured_tensors(graph: Graph, convs: Collection[Node], scheme: Scheme) -> list[str]:
-    """The tensors whose statistics `place_activations` may need, for these convolutions or any subset."""
+    """The tensors whose ranges `place_activations` may need, for these convolutions or any subset."""
     found = ranges.groups(graph, graph.shapes(), convs, _extras(graph, convs, scheme))
-    return [name for group in found for name in group.sources] + [conv.output for conv in convs]
+    return [name for group in found for name in group.sources]
 
 
 def place_activations(

@@ -28,6 +28,9 @@ class Scheme:
 
 
 OPENVINO = Scheme(saturates=True, shifts=True, fused_chains=True, follows_copies=True, raw_input=True)
+# The compiled engine folds every factor into a stage, and has the true SiLU. A residual of bytes spares it a map of
+# floats. OpenVINO runs the same graph in INT8, for a device that lacks the compiler.
+NATIVE = Scheme(saturates=True, shifts=True, follows_copies=True, raw_input=True, quantised_skips=True)
 ONNXRUNTIME = Scheme(saturates=True, quantised_outputs=True)
 # For an engine that is not known. OpenVINO runs it in INT8, and ONNX Runtime at least computes what it says.
 PORTABLE = Scheme(saturates=True)

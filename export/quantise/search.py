@@ -45,7 +45,7 @@ def search(
     Squared harms add up, so whole runs of layers are tested at once, and only a harmful run is halved.
     """
     graph = model.graph
-    harm = Harm(model.pipeline("openvino", bulk()), frames)
+    harm = Harm(model.pipeline("openvino", bulk()), frames, smooth=True)
 
     def squared_harm(run: Sequence[tuple[str, ...]]) -> float:
         rounded, _ = place_activations(graph, {name for names in run for name in names}, statistics, scheme)

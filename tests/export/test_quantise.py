@@ -12,7 +12,7 @@ from edgewright.export.candidates import Candidates
 from edgewright.export.execute import literal
 from edgewright.export.model import Model
 from edgewright.export.pictures import split_pictures
-from edgewright.export.quantise import place, quantise, rounding, scheme, statistics
+from edgewright.export.quantise import fitting, objects, place, quantise, rounding, scheme, statistics
 from edgewright.export.shapes import trimmed, with_shapes
 from edgewright.export.source import Source
 from edgewright.export.targets import TARGETS
@@ -68,7 +68,7 @@ def test_int8_follows_float_in_each_scheme(pictures, tmp_path, target, uneven):
             assert np.std(result[name] - value) < 0.03 * np.std(expected["class0"])
 
 
-@pytest.mark.parametrize("name", ["OPENVINO", "ONNXRUNTIME", "TENSORRT", "PORTABLE"])
+@pytest.mark.parametrize("name", ["OPENVINO", "ONNXRUNTIME", "TENSORRT", "PORTABLE", "NATIVE"])
 def test_placing_alone_keeps_the_function_where_leaky_branches_join(pictures, name):
     toy = Toy()
     toy.graph.inputs["input"] = ((1, 64, 96, 3), np.dtype(np.uint8))
@@ -77,8 +77,9 @@ def test_placing_alone_keeps_the_function_where_leaky_branches_join(pictures, na
     second = toy.op("LeakyRelu", toy.conv(first, 8, gain=1), alpha=0.1)
     graph = toy.done(toy.conv(toy.op("Concat", first, second, axis=1), 4))
     convs, inputs = list(filter(graph.is_conv, graph.nodes)), [frame[None] for frame in pictures.frames(4)]
-    ranges = statistics.gather(graph, place.measured_tensors(graph, convs, getattr(scheme, name)), inputs)
-    placed, _ = place.place_activations(graph, [conv.output for conv in convs], ranges, getattr(scheme, name))
+    layers = [conv.output for conv in convs]
+    ranges = statistics.gather(graph, place.measured_tensors(graph, convs, getattr(scheme, name)), inputs, layers)
+    placed, _ = place.place_activations(graph, layers, ranges, getattr(scheme, name))
     placed.outputs = placed.nodes[-1].outputs
     expected, result = (literal(g)({"input": inputs[0]}).popitem()[1] for g in (graph, placed))
     assert np.corrcoef(expected[0, 0].ravel(), result[0, 0].ravel())[0, 1] > 0.995
@@ -113,6 +114,30 @@ def test_tensorrts_scheme_is_symmetric_with_one_scale_and_a_float_bias(pictures,
         )
         assert (scale.shape, zero.dtype, zero, weight_zero.any()) == ((), np.int8, 0, False)
         assert graph.constants[conv.inputs[2]].dtype == np.float32
+
+
+def test_headroom_is_for_small_maps_and_few_pictures():
+    maxima = np.random.default_rng(0).gumbel(5, 1, (2000, 200))
+    seen, unseen = maxima[:32], maxima[32:]
+    small, large = (statistics.with_headroom(seen, seen.max(0), cells) for cells in (100, 10**6))
+    np.testing.assert_array_equal(large, seen.max(0))
+    assert (unseen > small).mean() < 0.2 * (unseen > large).mean()
+    np.testing.assert_array_equal(statistics.with_headroom(np.zeros((32, 3)), np.zeros(3), 100), 0)
+
+
+def test_head_layers_are_fitted_most_where_scores_are_high(pictures, tmp_path):
+    model = toy_model(tmp_path, "openvino")
+    inputs = [fitted(model.spec, model.windows, frame) for frame in pictures.frames(3)]
+    odds, producers = objects.sampling_odds(model, inputs), model.graph.producers()
+    assert next(node for node in model.graph.nodes if node.op == "Conv").output not in odds
+    for level in range(2):
+        best = np.ravel([literal(model.graph)({"image": pixels})[f"best{level}"] for pixels in inputs])
+        scores = 1 / (1 + np.exp(-best))
+        for role in ("box", "class"):
+            found = np.ravel(odds[producers[f"{role}{level}"].inputs[0]])
+            np.testing.assert_allclose(found, 0.5 + 0.5 * scores / scores.mean(), atol=1e-3)
+    drawn = fitting._drawn_by(np.array([0.5] * 99 + [50.5]), 100, np.random.default_rng(0))
+    assert (drawn == 99).sum() in (50, 51)
 
 
 def test_the_same_seed_gives_the_same_graph(pictures, tmp_path):
