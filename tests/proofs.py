@@ -1,4 +1,6 @@
-"""What every detector has to show. tests/models/test_catalogue.py runs the quick part, and benchmarks/catalogue.py all.
+"""What every detector has to show. tests/models/test_catalogue.py runs the quick part for all of them.
+
+tests/models/test_proofs.py runs the whole for a few, and benchmarks/catalogue.py for any.
 
 A detector's registration is tests/models/catalogue/NAME.yaml, which docs/development.md describes.
 """
@@ -6,6 +8,7 @@ A detector's registration is tests/models/catalogue/NAME.yaml, which docs/develo
 import importlib
 import json
 import shutil
+import tempfile
 import time
 from pathlib import Path
 
@@ -32,6 +35,7 @@ from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.engines import NO_GRAPH, Settings
+from edgewright.runtime.engines.plan import Library
 from edgewright.runtime.fit import Window, fitted, place
 from edgewright.verify.metrics import Evaluation
 from edgewright.verify.progress import silent
@@ -44,6 +48,8 @@ REGISTERED = {
 }
 ONE_GRAPH = [name for name, entry in REGISTERED.items() if "host" not in entry]
 PICTURES, STEPS = 4, 100
+# The mAP50 on its own training pictures from which a detector counts as having learnt them.
+LEARNT = 90
 
 
 def counted(entry):
@@ -242,3 +248,16 @@ def deployed(saved, network, folder, work, rtx):
     graphs = gpu.graphs if saved.spec.host else gpu.graphs[-1:]
     facts["tensorrt_rtx"] = all(rtx.build(bundle.read(graph.path), Settings(precision="int8")) for graph in graphs)
     return facts
+
+
+def prove(entry, pictures, learn_only=False):
+    """The whole proof: train, convert, and run in each engine. Gives the facts that benchmarks/proved/ records."""
+    steps = entry.get("steps", STEPS)
+    saved, network, losses = learnt(entry, pictures, steps)
+    score = map50(detections(pipeline(network, saved.spec), pictures), pictures)
+    facts = {"arch": saved.arch, "size": saved.spec.input.width, "steps": steps if losses else 0, "map50": score}
+    if learn_only or (losses and score < LEARNT):
+        return facts
+    rtx = Library(importlib.import_module("tensorrt_rtx_bindings"))
+    with tempfile.TemporaryDirectory() as work:
+        return facts | deployed(saved, network, pictures, Path(work), rtx)

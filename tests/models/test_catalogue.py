@@ -1,5 +1,6 @@
 """The quick part of what every detector has to show."""
 
+import numpy as np
 import proofs
 import pytest
 import torch
@@ -49,4 +50,12 @@ def test_maps_fitted_to_the_loss_decode_to_the_boxes(name):
 def test_it_starts_to_learn(name, shared, folder):
     entry = proofs.REGISTERED[name]["small"]
     _, network, losses = proofs.learnt(entry, proofs.pictures_for(entry, shared, folder), 6)
-    assert min(losses[1:]) < losses[0] and next(network.backbone.parameters()).grad.abs().sum() > 0
+    # Two-stage detectors draw other regions at each step, so their loss falls less evenly.
+    fall = 0.01 if "host" in proofs.REGISTERED[name] else 0.03
+    assert np.isfinite(losses).all() and losses[-1] < (1 - fall) * losses[0]
+    assert losses[-1] < np.mean(losses[1:4])
+    gradients = [weight.grad for weight in network.parameters() if weight.requires_grad]
+    assert all(gradient is not None and gradient.isfinite().all() for gradient in gradients)
+    # A level that none of these few objects falls on has no gradient for its boxes.
+    assert np.mean([bool(gradient.any()) for gradient in gradients]) > 0.8
+    assert next(network.backbone.parameters()).grad.any()
