@@ -22,10 +22,12 @@ _MAX_BYTES = 16 * 2**30
 # A picture of more pixels is held at the model's size.
 _LARGE = 2**19
 
+_Readers = dict[Key, Callable[[], np.ndarray]]
+
 
 @dataclass(frozen=True)
 class _Held(Dataset):
-    readers: dict[Key, Callable[[], np.ndarray]] = field(default_factory=dict, repr=False)
+    readers: _Readers = field(default_factory=dict, repr=False)
 
     def uncropped(self) -> Iterator[np.ndarray]:
         others = Dataset(self.path, [item for item in self.items if item.key not in self.readers]).uncropped()
@@ -38,8 +40,12 @@ class Shelf:
     def __init__(self, folder: Path, progress: Progress) -> None:
         self._file: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._folder, self._progress = folder, progress
+        self._given: list[_Readers] = []
 
     def close(self) -> None:
+        """From now on, the datasets that it gave decode their frames again."""
+        for readers in self._given:
+            readers.clear()
         self._file.close()
 
     def videos(self, dataset: Dataset) -> Dataset:
@@ -71,7 +77,9 @@ class Shelf:
         return min(_MAX_BYTES, shutil.disk_usage(self._folder).free // 4)
 
     def _held(self, dataset: Dataset, part: Dataset, frames: Iterable[np.ndarray]) -> Dataset:
-        readers, end = {}, self._file.seek(0, os.SEEK_END) + self._room()
+        readers: _Readers = {}
+        self._given.append(readers)
+        end = self._file.seek(0, os.SEEK_END) + self._room()
         for frame, item in zip(frames, part.items):
             readers[item.key] = self._put(frame)
             # A later video may have larger frames than the first.

@@ -18,7 +18,7 @@ from edgewright.export.stated import checked, stated, statement
 from edgewright.export.trace import Traced
 from edgewright.runtime.engines.base import EXACT
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import new_file
+from edgewright.runtime.files import check_output, output_file
 from edgewright.runtime.spec import Head, Spec
 from edgewright.verify.foreign.forms import ORDERS, BoxForm
 
@@ -50,7 +50,9 @@ def describe(
         raise InputError(f"a {spec.head.kind} head needs its anchors; see docs/bundle.md")
     if any(len(x) not in (0, len(spec.head.strides)) for x in (spec.head.spreads, spec.head.row_strides)):
         raise InputError("a head's spreads and row_strides have one value for each stride")
-    _check_replaceable(path)
+    if path.exists() and not _is_ours(path):
+        raise InputError(f"{path}: edgewright did not write it, and will not replace it")
+    check_output(path, _is_ours)
     if isinstance(model, (str, os.PathLike)):
         name, graph = Path(model).stem, read_onnx(Path(model), size)[0]
     else:
@@ -69,17 +71,15 @@ def describe(
         raise InputError(f"{name}: {error}") from None
     written = graph.to_onnx()
     onnx.helper.set_model_props(written, metadata)
-    with new_file(path) as draft:
+    with output_file(path, _is_ours, checked=True) as draft:
         draft.write_bytes(written.SerializeToString())
     return path
 
 
-def _check_replaceable(path: Path) -> None:
+def _is_ours(path: Path) -> bool:
     with suppress(Exception):  # Protobuf's errors share no narrower base.
-        if any(entry.key == STATED for entry in onnx.load(path, "protobuf", False).metadata_props):
-            return
-    if path.exists():
-        raise InputError(f"{path}: edgewright did not write it, and will not replace it")
+        return any(entry.key == STATED for entry in onnx.load(path, "protobuf", False).metadata_props)
+    return False
 
 
 def _end_in_maps(graph: Graph, spec: Spec, form: BoxForm, logits: bool, background: str | None) -> None:

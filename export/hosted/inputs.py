@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from edgewright.export.hosted.model import HostedModel
+from edgewright.export.pictures import MAX_CALIBRATION, picture_budget
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 # Low, so that the last stages see doubtful boxes as well as sure ones.
 _SCORE = 0.05
 _MAX_BYTES, _MAX_RUNS = 512 * 2**20, 300
-# The most pictures and the fewest. A model of more multiply-adds than `_SMALL` gets fewer in proportion.
-_PICTURES, _SMALL = (300, 32), 3e9
+_FEWEST_PICTURES = 32
 
 
 class _Reservoir:
@@ -43,7 +43,7 @@ def recorded(model: HostedModel, pictures: Dataset, progress: Progress) -> dict[
     random = np.random.default_rng(0)
     kept = {name: _Reservoir(*graph.inputs[graph.input], random) for name, graph in model.stages.items()}
     work = sum(sum(graph.multiply_adds().values()) for graph in model.stages.values())
-    count = min(max(round(_PICTURES[0] * _SMALL / work), _PICTURES[1]), _PICTURES[0], len(pictures))
+    count = min(picture_budget(MAX_CALIBRATION, _FEWEST_PICTURES, work), len(pictures))
     pipeline = model.watched("onnxruntime", lambda name, rows: kept[name].add(rows))
     for frame in progress(pictures.frames(count), "Running the stages", count):
         pipeline(frame, _SCORE)
