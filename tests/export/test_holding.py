@@ -68,9 +68,9 @@ def test_a_large_picture_held_small_gives_the_model_the_same_pixels(fit, aspect,
 
 def test_frames_can_still_be_read_once_the_cache_is_closed(shelf, tmp_path):
     dataset = open_dataset(film(tmp_path / "site.avi", 2))
-    part = shelf.videos(dataset).subset([3])
+    part = shelf.videos(dataset).subset([1])
     shelf.close()
-    np.testing.assert_array_equal(next(part.frames()), next(dataset.subset([3]).frames()))
+    np.testing.assert_array_equal(next(part.frames()), next(dataset.subset([1]).frames()))
 
 
 def test_a_fixed_cameras_empty_scene_costs_the_verdict_no_block(tmp_path):
