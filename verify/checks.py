@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple, Sequence
-
-import numpy as np
+from typing import Sequence
 
 from edgewright.runtime.detections import Detections
-from edgewright.verify import agreement, landmarks, parity
-from edgewright.verify.draws import Draws, Estimate
-from edgewright.verify.metrics import Evaluation, Truth
+from edgewright.verify import landmarks
+from edgewright.verify.agreement import CONFIDENT
+from edgewright.verify.losses import MIN_UNITS, Loss, Sides, verdict_on
+from edgewright.verify.metrics import Truth
 
 
 @dataclass
 class Check:
-    """`loss` is against the baseline: points of mAP, percent of disagreement, or percent of FPS."""
+    """`loss` is against the baseline: points of mAP, measured or expected, or percent of FPS."""
 
     verdict: str
     reason: str
@@ -35,38 +34,26 @@ def accuracy_check(
     max_drop: float,
     same_model: bool = True,
 ) -> Check:
-    """Unlike the verdict, this holds no difference against the new bundle unless it is for the worse."""
-    draws, faults = Draws(units), []
+    """Unlike the verdict, this holds no difference against the new bundle unless it is for the worse.
+
+    Labels decide alone where there are some: the reference is the new bundle's, and shares a wrong spec with it.
+    """
+    sides, faults, unjudged = Sides(old, new, reference, truths, units, max_drop), [], []
     if truths is None:
-        before, after, loss = _growth(draws, [agreement.astray(reference, side) for side in (old, new)])
-        limit, told = max_drop * parity.DISAGREEMENT_A_POINT, "disagreement with the reference, in percent, is"
-        blind = not any((boxes.scores >= agreement.CONFIDENT).any() for boxes in reference)
+        main = sides.expected_drop()
+        blind = not any((boxes.scores >= CONFIDENT).any() for boxes in reference)
     else:
-        first, second = Evaluation(old, truths), Evaluation(new, truths)
-        before, after, loss = draws.map_drop(first, second)
-        limit, told, blind = max_drop, "mAP is", not before
-        recall = draws.recall_loss(first, second, parity.WORKING_SCORE)
-        if recall.low > parity.MAX_RECALL_LOSS:
-            faults.append(f"{recall.value:.0f}% fewer objects are found at score {parity.WORKING_SCORE}")
-        seen, kept = np.zeros((2, draws.count, len(names)), bool)
-        for mask, side, score in ((seen, first, agreement.CONFIDENT), (kept, second, parity.WORKING_SCORE)):
-            hits = side.found(score)
-            mask[draws.unit[side.scene.picture[hits]], side.scene.labels[hits]] = True
-        faults += agreement.lost_classes(seen, kept, names)
-    changes, unjudged = [_Change(told, before, after, loss, limit)], []
+        main = sides.map_drop()
+        blind = not main.before
+        faults += sides.fewer_right(sides.boxes) + sides.labelled_classes_lost(names)
+    losses = [main]
     if any(boxes.size for boxes in old):
-        drop = None
-        if truths and parity.mostly_masked(truths):
-            drop = draws.map_drop(*(Evaluation(side, truths, masks=True) for side in (old, new)))
         if not any(boxes.size for boxes in new):
             faults.append("the baseline has masks, and this bundle has none")
-        elif drop and max(drop[:2]) >= parity.MIN_MAP:
-            changes.append(_Change("mask mAP is", *drop, max_drop))
+        elif drop := sides.mask_drop():
+            losses.append(drop)
         elif same_model:
-            growth = _growth(draws, [agreement.astray(reference, side, masks=True) for side in (old, new)])
-            changes.append(
-                _Change("masks' disagreement, in percent, is", *growth, max_drop * parity.DISAGREEMENT_A_POINT)
-            )
+            losses.append(sides.mask_disagreement())
         else:
             unjudged.append("masks")
     if points := landmarks.points_of(old):
@@ -74,34 +61,26 @@ def accuracy_check(
         if landmarks.points_of(new) != points:
             faults.append(f"the baseline has {points} landmarks, and this bundle has {landmarks.points_of(new)}")
         elif wanted:
-            growth = _growth(draws, [landmarks.errors(wanted, side, agreement.CONFIDENT) for side in (old, new)])
-            changes.append(_Change("landmark error, in percent, is", *growth, parity.landmark_limit(points, max_drop)))
+            losses.append(sides.landmark_error(wanted))
         else:
             unjudged.append("landmarks")
-    verdict = "inconclusive" if unjudged or any(one.loss.high > one.limit for one in changes) else "pass"
-    if faults or any(one.loss.low > one.limit for one in changes):
-        verdict = "fail"
+
+    verdict = verdict_on(losses, faults)
+    if verdict == "pass" and unjudged:
+        verdict = "inconclusive"
     faults += [
         f"the bundles hold different models, and only labelled {what} can tell whose are better" for what in unjudged
     ]
-    if draws.count < parity.MIN_UNITS or blind:
+    if sides.draws.count < MIN_UNITS or blind:
         verdict, faults = "inconclusive", ["too few pictures or objects to decide"]
-    return Check(verdict, "; ".join([*map(str, changes), *faults]), before, after, loss.value, [loss.low, loss.high])
+    value, low, high = main.estimate
+    return Check(verdict, "; ".join([*map(_told, losses), *faults]), main.before, main.after, value, [low, high])
 
 
-class _Change(NamedTuple):
-    told: str
-    before: float
-    after: float
-    loss: Estimate
-    limit: float
-
-    def __str__(self) -> str:
-        loss = f"a loss of {self.loss.value:.2f} ({self.loss.low:.2f} to {self.loss.high:.2f})"
-        return f"{self.told} {self.after:.2f} against {self.before:.2f}: {loss}, where {self.limit:g} is allowed"
-
-
-def _growth(draws: Draws, counts: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, float, Estimate]:
-    """Two percentages, from parts and wholes for each picture, and the second less the first."""
-    before, after = (draws.percent(*side) for side in counts)
-    return float(before[0]), float(after[0]), draws.estimate(after - before)
+def _told(loss: Loss) -> str:
+    value, low, high = loss.estimate
+    if value < 0:
+        change = f"a gain of {-value:.2f} ({-high:.2f} to {-low:.2f}), where a loss of"
+    else:
+        change = f"a loss of {value:.2f} ({low:.2f} to {high:.2f}), where"
+    return f"{loss.measure.value} is {loss.after:.2f} against {loss.before:.2f}: {change} {loss.limit:g} is allowed"

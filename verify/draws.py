@@ -19,6 +19,16 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def times(self, factor: float) -> Estimate:
+        return Estimate(self.value * factor, self.low * factor, self.high * factor)
+
+    def pooled(self, other: Estimate) -> Estimate:
+        """The mean of two independent estimates of one value, each weighted by its precision."""
+        mine, theirs = (self.high - self.value) ** 2, (other.high - other.value) ** 2
+        weight = theirs / (mine + theirs) if mine + theirs else 0.5
+        value, margin = weight * self.value + (1 - weight) * other.value, math.sqrt(weight * mine)
+        return Estimate(value, value - margin, value + margin)
+
 
 class Draws:
     """Resamples of a set of pictures. Those that share a unit are drawn together."""
@@ -42,6 +52,10 @@ class Draws:
     def percent(self, part: np.ndarray, whole: np.ndarray) -> np.ndarray:
         """For each draw, from counts for each picture."""
         return 100 * (self._weights @ part) / np.maximum(self._weights @ whole, 1)
+
+    def totals(self, rows: np.ndarray) -> np.ndarray:
+        """For each draw, the sum of an array that has a row for each picture."""
+        return self._weights.astype(rows.dtype) @ rows
 
     def map_drop(self, first: Evaluation, second: Evaluation) -> tuple[float, float, Estimate]:
         """Each side's mAP, and the first less the second."""

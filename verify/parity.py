@@ -1,38 +1,26 @@
-"""The verdict: does a candidate find what the reference finds? docs/verdict.md gives the reasons for each limit."""
+"""The verdict: does a candidate find what the reference finds? docs/verdict.md gives the reasons for each rule."""
 
 from __future__ import annotations
 
-from typing import NamedTuple, Sequence
+import math
+from typing import Sequence
 
 import numpy as np
 
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.parity import BLIND_REFERENCE, FEW_PICTURES, LOSS, Parity
-from edgewright.verify import landmarks
-from edgewright.verify.agreement import CONFIDENT, astray, classes_gone
-from edgewright.verify.draws import Draws, Estimate
-from edgewright.verify.metrics import Evaluation, Truth
+from edgewright.verify import expected, landmarks, slices
+from edgewright.verify.agreement import CONFIDENT
+from edgewright.verify.draws import Estimate
+from edgewright.verify.labels import LabelFit, label_fit
+from edgewright.verify.losses import MIN_MAP, MIN_UNITS, WORKING_SCORE, Loss, Measure, Sides, verdict_on
+from edgewright.verify.metrics import Truth
 
-WORKING_SCORE = 0.25
-# Without labels, this many percent of disagreement count as one point of mAP.
-DISAGREEMENT_A_POINT = 7.0
-# In percent of the distance between the eyes.
-_LANDMARK_ERROR_A_POINT = 6.0
-MIN_UNITS, MAX_RECALL_LOSS = 10, 10.0
+__all__ = ["CONFIDENT", "WORKING_SCORE", "judge", "lost"]
 
-_MIN_BOXES, MIN_MAP = 15, 2.0
-_MAX_EXTRA_BOXES = 25.0
-
-
-class _Held(NamedTuple):
-    """A loss that is held to a limit. A pass needs them all."""
-
-    told: str
-    loss: Estimate
-    limit: float
-
-    def __str__(self) -> str:
-        return f"{self.told} ({self.loss.low:.2f} to {self.loss.high:.2f}), against a limit of {self.limit:g}"
+_MIN_BOXES = 15
+# No one is advised to gather more pictures than this, or than so many times as they have.
+_MOST_PICTURES, _MOST_GROWTH = 2000, 5
 
 
 def lost(parity: Parity) -> bool:
@@ -51,106 +39,156 @@ def judge(
     *,
     sizes: Sequence[tuple[int, int]] | None = None,
 ) -> Parity:
-    """Pictures that share a unit are resampled together. A `second_try` on them needs 99% confidence to pass.
+    """The verdict on a candidate, from what it and the reference find in each picture, and any labels.
 
-    `sizes` has the width and height of each picture as it was judged.
+    Pictures that share a unit are resampled together. A `second_try` on them needs 99% confidence to pass. `sizes` has
+    the width and height of each picture as it was judged; without it, the frame is as large as the boxes reach.
     """
-    draws = Draws(units)
-    unit, count = draws.unit, draws.count
-    parity = Parity("pass")
-    before, after = (np.array([(f.scores >= WORKING_SCORE).sum() for f in side]) for side in (reference, candidate))
-    if truths is None:
-        loss = draws.estimate(draws.percent(*astray(reference, candidate)))
-        parity.disagreement, parity.disagreement_interval = loss.value, [max(loss.low, 0.0), loss.high]
-        limit, told = max_drop * DISAGREEMENT_A_POINT, f"confident boxes disagree by {loss.value:.1f}%"
-        parity.disagreement_limit = limit
-        recall_loss = draws.estimate(draws.percent(before - after, before))
-    else:
-        first, second = Evaluation(reference, truths), Evaluation(candidate, truths)
-        parity.reference_map, parity.map, loss = draws.map_drop(first, second)
-        parity.drop, parity.drop_interval = loss.value, [loss.low, loss.high]
-        limit, told = max_drop, f"mAP drops by {loss.value:.2f} points"
-        recall_loss = draws.recall_loss(first, second, WORKING_SCORE)
+    sides, parity = Sides(reference, candidate, reference, truths, units, max_drop), Parity()
+    # The ratio of Student's t at 99% to that at 95%.
+    caution = 1.414 + 1.15 / max(sides.draws.count - 1, 1) if second_try else 1.0
+    fit = None if truths is None else label_fit(sides.boxes[0], float(sides.pseudo_labels.assumed_map[0]))
+    losses = [_boxes(parity, sides, fit, caution)]
+    faults = sides.fewer_right(sides.boxes) if fit else []
+    if not (faults or (fit and fit.good)):
+        faults = sides.fewer_boxes()
+    faults += sides.more_boxes()
+    faults += slices.local_faults(reference, candidate, sides.draws.unit, sizes or _extents(reference))
+    gone = sides.classes_lost(names)
+    if any(found.size for found in reference):
+        losses.append(_masks(parity, sides))
+        if sides.masks and losses[-1].measure is Measure.MASK_MAP:
+            faults += sides.fewer_right(sides.masks, "masks are right")
+        gone = gone or sides.classes_lost(names, masks=True)
+    if landmarks.points_of(reference):
+        losses.append(_landmarks(parity, sides))
 
-    held = [_Held(told, loss, limit)]
-    masks = any(found.size for found in reference)
-    if masks:
-        held.append(_masks(parity, draws, reference, candidate, truths, max_drop))
-    if points := landmarks.points_of(reference):
-        error = draws.estimate(draws.percent(*landmarks.errors(reference, candidate, CONFIDENT)))
-        parity.landmark_error, parity.landmark_error_interval = error.value, [max(error.low, 0.0), error.high]
-        parity.landmark_limit = landmark_limit(points, max_drop)
-        told = f"landmarks move by {error.value:.2f}% of {landmarks.unit_of(points)}"
-        held.append(_Held(told, error, parity.landmark_limit))
+    _conclude(parity, sides, losses, faults + gone, caution)
+    if fit and not fit.good and parity.cause in (None, LOSS):
+        parity.reasons.append(f"the labels fit the reference poorly, so they count towards no pass: {fit}")
+    return parity
 
-    confident = sum(int((found.scores >= CONFIDENT).sum()) for found in reference)
-    parity.reasons += [str(one) for one in held if one.loss.low > one.limit]
-    if recall_loss.low > MAX_RECALL_LOSS:
-        parity.reasons.append(f"{recall_loss.value:.0f}% fewer objects are found at score {WORKING_SCORE}")
-    flood = draws.estimate(draws.percent(after - before, before))
-    if flood.low > _MAX_EXTRA_BOXES:
-        parity.reasons.append(f"{flood.value:.0f}% more boxes reach score {WORKING_SCORE}")
-    gone = classes_gone(reference, candidate, unit, names)
-    parity.reasons += classes_gone(reference, candidate, unit, names, masks) if masks and not gone else gone
+
+def _conclude(parity: Parity, sides: Sides, losses: list[Loss], faults: list[str], caution: float) -> None:
+    """Fill in the verdict, its cause and its reasons."""
+    confident, count = sum(int((found.scores >= CONFIDENT).sum()) for found in sides.reference), sides.draws.count
+    unconfirmed = parity.reference_map is not None and parity.reference_map < MIN_MAP
+    parity.verdict = verdict_on([_cautious(loss, caution) for loss in losses], faults)
     if count < MIN_UNITS:
         parity.verdict, parity.cause = "inconclusive", FEW_PICTURES
         parity.reasons = [
             f"a verdict needs at least {MIN_UNITS} different pictures or blocks of video, and has {count}"
         ]
-    elif confident < _MIN_BOXES or (parity.reference_map is not None and parity.reference_map < MIN_MAP):
+    elif confident < _MIN_BOXES or (unconfirmed and parity.verdict != "fail"):
         parity.verdict, parity.cause = "inconclusive", BLIND_REFERENCE
-        found = f"{confident} confident boxes" + ("" if truths is None else f", mAP {parity.reference_map:.1f}")
-        parity.reasons = [f"the reference itself finds almost nothing ({found}): check the spec and the pictures"]
-    elif parity.reasons:
-        parity.verdict, parity.cause = "fail", LOSS
-    elif doubts := [doubt for one in held for doubt in _doubt(one, draws, second_try)]:
-        parity.verdict, parity.cause, parity.reasons = "inconclusive", LOSS, doubts
-    return parity
+        if parity.reference_map is None:
+            found, suspects = f"{confident} confident boxes", "the spec and the pictures"
+        else:
+            found, suspects = f"{confident} confident boxes, mAP {parity.reference_map:.1f}", "the spec and the labels"
+        parity.reasons = [f"the reference itself finds almost nothing ({found}): check {suspects}"]
+    elif parity.verdict == "fail":
+        parity.cause, parity.reasons = LOSS, [*(_told(loss, sides) for loss in losses if loss.past), *faults]
+    elif parity.verdict == "inconclusive":
+        doubtful = [loss for loss in losses if not _cautious(loss, caution).within]
+        parity.cause, parity.reasons = LOSS, [_doubt(loss, sides, caution) for loss in doubtful]
 
 
-def _doubt(held: _Held, draws: Draws, second_try: bool) -> list[str]:
-    _, loss, limit = held
-    # The ratio of Student's t at 99% to that at 95%.
-    high = loss.value + (loss.high - loss.value) * (1.414 + 1.15 / max(draws.count - 1, 1)) if second_try else loss.high
-    if high <= limit:
-        return []
-    told = str(held) + f", which as a second try its 99% bound of {high:.2f} has to meet" * second_try
-    shrink = ((high - loss.value) / max(abs(limit - loss.value), 1e-9)) ** 2
-    needed = float(f"{len(draws.unit) * min(shrink, 1e9) * 1.2:.2g}")
-    advice = f"about {needed:,.0f} pictures would decide" if needed < 1e6 else "it is too near to decide"
-    return [f"{told}; {advice}"]
+def _boxes(parity: Parity, sides: Sides, fit: LabelFit | None, caution: float) -> Loss:
+    """Fill in the figures on boxes, and return the loss that decides."""
+    disagreement = sides.draws.estimate(sides.disagreement(sides.new))
+    parity.disagreement, parity.disagreement_interval = disagreement.value, _never_negative(disagreement)
+    loss = sides.expected_drop()
+    if fit:
+        labelled = sides.map_drop()
+        parity.reference_map, parity.map = labelled.before, labelled.after
+        parity.drop, *parity.drop_interval = labelled.estimate
+        loss = _weighed(loss, labelled, fit, caution)
+    parity.loss, *parity.loss_interval = loss.estimate
+    return loss
 
 
-def _masks(
-    parity: Parity,
-    draws: Draws,
-    reference: Sequence[Detections],
-    candidate: Sequence[Detections],
-    truths: Sequence[Truth] | None,
-    max_drop: float,
-) -> _Held:
-    """By labelled masks where they can tell good ones from bad, and otherwise by the reference's."""
-    if truths and mostly_masked(truths):
-        first, second = (Evaluation(side, truths, masks=True) for side in (reference, candidate))
-        before, after, loss = draws.map_drop(first, second)
-        if before >= MIN_MAP:
-            parity.reference_mask_map, parity.mask_map = before, after
-            parity.mask_drop, parity.mask_drop_interval = loss.value, [loss.low, loss.high]
-            recall_loss = draws.recall_loss(first, second, WORKING_SCORE)
-            if recall_loss.low > MAX_RECALL_LOSS:
-                parity.reasons.append(f"{recall_loss.value:.0f}% fewer masks are right at score {WORKING_SCORE}")
-            return _Held(f"mask mAP drops by {loss.value:.2f} points", loss, max_drop)
-    loss = draws.estimate(draws.percent(*astray(reference, candidate, masks=True)))
-    parity.mask_disagreement, parity.mask_disagreement_interval = loss.value, [max(loss.low, 0.0), loss.high]
-    parity.mask_disagreement_limit = max_drop * DISAGREEMENT_A_POINT
-    return _Held(f"confident masks disagree by {loss.value:.1f}%", loss, parity.mask_disagreement_limit)
+def _weighed(unlabelled: Loss, labelled: Loss, fit: LabelFit, caution: float) -> Loss:
+    """The loss by both kinds of evidence. Labels take a pass away only if they give good reason to doubt it."""
+    unlabelled = unlabelled._replace(estimate=unlabelled.estimate.times(fit.surprise))
+    drop, limit, choices = labelled.estimate, labelled.limit, [unlabelled]
+    if labelled.past:
+        return labelled
+    if fit.good:
+        alone = labelled._replace(estimate=drop.times(fit.understatement))
+        both = labelled._replace(measure=Measure.ALL_EVIDENCE, estimate=alone.estimate.pooled(unlabelled.estimate))
+        # The expected drop errs on the high side, so a fail needs one kind of evidence that is clear by itself.
+        choices = [alone] if both.past and not unlabelled.past else [both, unlabelled, alone]
+    passing = next((loss for loss in choices if _cautious(loss, caution).within), None)
+    if passing and drop.value > limit and drop.low > limit / 2:
+        return labelled
+    return passing or choices[0]
 
 
-def mostly_masked(truths: Sequence[Truth]) -> bool:
-    """Against labels that are boxes in a polygon's form, a mask that broke and fills its box would gain."""
-    shaped = sum(int((truth.masks.shaped & ~truth.crowd).sum()) for truth in truths if truth.masks is not None)
-    return 2 * shaped > sum(int((~truth.crowd).sum()) for truth in truths)
+def _masks(parity: Parity, sides: Sides) -> Loss:
+    """Fill in the figures on masks, and return the loss that decides: by labels if they fit, or by the reference."""
+    drop = sides.mask_drop()
+    if sides.masks and drop and (drop.past or label_fit(sides.masks[0]).good):
+        parity.reference_mask_map, parity.mask_map = drop.before, drop.after
+        parity.mask_drop, *parity.mask_drop_interval = drop.estimate
+        return drop
+    loss = sides.mask_disagreement()
+    parity.mask_disagreement, parity.mask_disagreement_interval = loss.estimate.value, _never_negative(loss.estimate)
+    parity.mask_disagreement_limit = loss.limit
+    return loss
 
 
-def landmark_limit(points: int, max_drop: float) -> float:
-    return max_drop * _LANDMARK_ERROR_A_POINT * (1 if points == landmarks.FACE else landmarks.EYES_A_BOX)
+def _landmarks(parity: Parity, sides: Sides) -> Loss:
+    """Fill in the figures on landmarks, and return their loss."""
+    loss = sides.landmark_error(sides.reference)
+    parity.landmark_error, parity.landmark_error_interval = loss.estimate.value, _never_negative(loss.estimate)
+    parity.landmark_limit = loss.limit
+    return loss
+
+
+def _never_negative(estimate: Estimate) -> list[float]:
+    return [max(estimate.low, 0.0), estimate.high]
+
+
+def _cautious(loss: Loss, caution: float) -> Loss:
+    """With its upper bound so many times as far out."""
+    value, low, high = loss.estimate
+    return loss._replace(estimate=Estimate(value, low, value + (high - value) * caution))
+
+
+def _extents(reference: Sequence[Detections]) -> list[tuple[int, int]]:
+    width, height = np.concatenate([found.xyxy[:, 2:] for found in reference]).max(0, initial=1)
+    return [(math.ceil(width), math.ceil(height))] * len(reference)
+
+
+def _told(loss: Loss, sides: Sides) -> str:
+    value, low, high = loss.estimate
+    limit = f"against a limit of {loss.limit:g}"
+    if value < 0:
+        return f"{loss.measure.value} shows no loss, but its bounds allow one of {high:.2f}, {limit}"
+    unit = landmarks.unit_of(landmarks.points_of(sides.reference))
+    told = {
+        Measure.MAP: f"mAP drops by {value:.2f} points",
+        Measure.EXPECTED_DROP: f"the boxes disagree with the reference's, at an expected cost of {value:.2f} mAP",
+        Measure.ALL_EVIDENCE: f"by the labels and the reference's boxes together, mAP drops by {value:.2f} points",
+        Measure.MASK_MAP: f"mask mAP drops by {value:.2f} points",
+        Measure.MASK_DISAGREEMENT: f"confident masks disagree by {value:.1f}%",
+        Measure.LANDMARK_ERROR: f"landmarks move by {value:.2f}% of {unit}",
+    }[loss.measure]
+    return f"{told} ({low:.2f} to {high:.2f}), {limit}"
+
+
+def _doubt(loss: Loss, sides: Sides, caution: float) -> str:
+    """Why a loss is undecided, and what would decide it."""
+    told, (value, _, high) = _told(loss, sides), _cautious(loss, caution).estimate
+    if caution > 1:
+        told += f", which as a second try its 99% bound of {high:.2f} has to meet"
+    # Only the part of the margin that comes from sampling shrinks with more pictures.
+    fixed = caution * expected.FIT_ERROR * value if loss.measure is Measure.EXPECTED_DROP else 0.0
+    sampling, room = (high - value) ** 2 - fixed**2, (loss.limit - value) ** 2 - fixed**2
+    pictures = len(sides.reference)
+    needed = 1.2 * pictures * sampling / room if room > 0 else math.inf
+    if needed <= max(_MOST_PICTURES, _MOST_GROWTH * pictures):
+        return f"{told}; about {float(f'{needed:.2g}'):,.0f} pictures would decide"
+    if loss.measure is Measure.EXPECTED_DROP:
+        return f"{told}; it is so near the limit that only well labelled pictures can decide"
+    return f"{told}; it is too near the limit to decide"

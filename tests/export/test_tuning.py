@@ -178,11 +178,11 @@ def test_a_second_try_needs_more_confidence():
     moved = [replace(found, xyxy=found.xyxy + random.normal(0, 1, (8, 4)).astype("f")) for found in reference]
 
     def judge(limit, second_try):
-        return parity.judge(reference, moved, None, range(200), "abc", limit / parity.DISAGREEMENT_A_POINT, second_try)
+        return parity.judge(reference, moved, None, range(200), "abc", limit, second_try)
 
     first = judge(100, False)
-    margin = first.disagreement_interval[1] - first.disagreement
-    near, far = (first.disagreement + share * margin for share in (1.4, 1.45))
+    margin = first.loss_interval[1] - first.loss
+    near, far = (first.loss + share * margin for share in (1.4, 1.45))
     # Student's t with 199 degrees of freedom is 2.345 at 99% and 1.653 at 95%.
     assert [judge(near, False).verdict, judge(near, True).verdict] == ["pass", "inconclusive"]
     assert judge(far, True).verdict == "pass"

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from edgewright.runtime import Detections, Detector
 from edgewright.runtime.bundle import Bundle
 from edgewright.verify import agreement, parity
+from edgewright.verify.draws import Draws
 from edgewright.verify.metrics import Evaluation, Truth
 from edgewright.verify.progress import silent
 from edgewright.verify.reference import Reference
@@ -23,7 +25,18 @@ def real(converted, shared):
 def judge(dataset, reference, candidate, labelled, count=None, max_drop=1.0):
     truths = [item.truth for item in dataset.items[:count]] if labelled else None
     units = range(len(reference[:count]))
-    return parity.judge(reference[:count], candidate[:count], truths, units, dataset.names, max_drop)
+    sizes = [item.size for item in dataset.items[:count]]
+    return parity.judge(reference[:count], candidate[:count], truths, units, dataset.names, max_drop, sizes=sizes)
+
+
+def hundreds(dataset, reference, candidate):
+    for rows in (slice(start, start + 100) for start in range(0, 800, 100)):
+        yield replace(dataset, items=dataset.items[rows]), reference[rows], candidate[rows]
+
+
+def shrunk(found, share):
+    inwards = share * np.array([0.5, 0.5, -0.5, -0.5])
+    return [replace(f, xyxy=f.xyxy + inwards * np.tile(f.xyxy[:, 2:] - f.xyxy[:, :2], 2)) for f in found]
 
 
 def shifted(found, pixels):
@@ -65,11 +78,11 @@ class TestVerdicts:
         # Borderline: the limit is just what this engine truly loses, over the whole set.
         borderline = shifted(real[2], 3.3 if labelled else 1.4)
         whole = judge(*real[:2], borderline, labelled)
-        limit = whole.drop if labelled else whole.disagreement / parity.DISAGREEMENT_A_POINT
+        limit = whole.drop if labelled else whole.loss
         assert 0.5 < limit < 2
         # Each bound errs one time in twenty, so any one sample may be unlucky.
         undecided = []
-        for rows in (slice(start, start + 20) for start in range(0, 800, 20)):
+        for rows in (slice(start, start + 20) for start in range(0, 400, 20)):
             part = replace(real[0], items=real[0].items[rows])
             outcome = judge(part, real[1][rows], borderline[rows], labelled, max_drop=limit)
             undecided.append(outcome.verdict == "inconclusive" and "decide" in outcome.reasons[0])
@@ -77,6 +90,61 @@ class TestVerdicts:
 
     def test_a_handful_of_pictures_never_passes(self, real, labelled):
         assert judge(real[0], real[1], real[1], labelled, count=5).verdict == "inconclusive"
+
+    def test_a_sound_engine_passes_on_a_hundred_pictures(self, real, labelled):
+        verdicts = [judge(*part, labelled).verdict for part in hundreds(*real)]
+        assert verdicts.count("pass") >= 7 and "fail" not in verdicts
+
+    def test_a_loss_of_one_and_a_half_points_does_not(self, real, labelled):
+        spoiled, truths = shrunk(real[2], 0.05), [item.truth for item in real[0].items]
+        before, after = (Evaluation(side, truths).precision().mean() for side in (real[1], spoiled))
+        assert 1.2 < before - after < 2
+        assert "pass" not in [judge(*part, labelled).verdict for part in hundreds(*real[:2], spoiled)]
+
+    def test_a_blind_strip_fails_and_is_named(self, real, labelled):
+        blind = [f[f.xyxy[:, 0] + f.xyxy[:, 2] < 1.7 * item.size[0]] for f, item in zip(real[2], real[0].items)]
+        outcome = judge(*real[:2], blind, labelled, count=200, max_drop=10)
+        assert outcome.verdict == "fail" and "lost in a region at the right" in " ".join(outcome.reasons)
+
+
+def with_phantoms(truth, _):
+    """With nine objects that are not there for each that is."""
+    copies = truth.select(np.tile(np.arange(len(truth.labels)), 10))
+    return copies._replace(xyxy=copies.xyxy + 1000 * (np.arange(len(copies.labels)) >= len(truth.labels))[:, None])
+
+
+POOR_LABELS = {
+    "other ids": lambda truth, _: truth._replace(labels=np.where(truth.labels < 11, truth.labels, truth.labels - 1)),
+    "half missing": lambda truth, random: truth.select(random.random(len(truth.labels)) < 0.5),
+    "moved": lambda truth, _: truth._replace(
+        xyxy=truth.xyxy + 0.12 * np.tile(truth.xyxy[:, 2:] - truth.xyxy[:, :2], 2)
+    ),
+    "phantoms": with_phantoms,
+}
+
+
+@pytest.mark.parametrize("kind", POOR_LABELS)
+def test_poor_labels_make_no_pass_easier_and_are_named(real, kind):
+    dataset, reference, engine = real
+    random = np.random.default_rng(0)
+    poor = replace(dataset, items=[x._replace(truth=POOR_LABELS[kind](x.truth, random)) for x in dataset.items[:300]])
+    outcome = judge(poor, reference, shrunk(engine, 0.1), True, count=300)
+    assert outcome.verdict == "fail" and "the labels fit the reference poorly" in outcome.reasons[-1]
+
+
+def test_labels_that_show_a_loss_take_a_pass_away(real):
+    # The reference is sure of nothing in these pictures, and only labels can tell that its boxes there are right.
+    dataset, reference, _ = real
+    reference = [replace(f, scores=f.scores / 10) if index % 3 else f for index, f in enumerate(reference[:200])]
+    candidate = [found[found.scores > 0.1] for found in reference]
+    verdicts = [judge(dataset, reference, candidate, labelled, count=200).verdict for labelled in (False, True)]
+    assert verdicts == ["pass", "fail"]
+
+
+def test_no_advice_is_absurd(real):
+    for limit in (0, 0.1, 0.25, 0.4):
+        reasons = " ".join(judge(*real, True, count=80, max_drop=limit).reasons)
+        assert "by -" not in reasons and not re.search(r"\d\d,\d+ pictures", reasons)
 
 
 def test_a_reference_with_the_wrong_classes_never_passes(real):
@@ -102,14 +170,14 @@ def test_each_bound_holds_about_95_percent_of_the_time():
     random = np.random.default_rng(0)
     reference, candidate, truths = zip(*(simulated_picture(random) for _ in range(20_000)))
     true_drop = Evaluation(reference, truths).precision().mean() - Evaluation(candidate, truths).precision().mean()
-    bounds = []
+    bounds, draws = [], Draws(range(60))
     for _ in range(500):
         sample = [
             [side[i] for i in picks]
             for picks in [random.integers(20_000, size=60)]
             for side in (reference, candidate, truths)
         ]
-        bounds.append(parity.judge(*sample, range(60), "abcd", 1.0).drop_interval)
+        bounds.append(draws.map_drop(*(Evaluation(side, sample[2]) for side in sample[:2]))[2][1:])
     low, high = np.transpose(bounds)
     assert 0.92 <= (low <= true_drop).mean() <= 0.98
     assert 0.92 <= (high >= true_drop).mean() <= 0.98
