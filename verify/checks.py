@@ -8,6 +8,7 @@ from typing import Sequence
 from edgewright.runtime.detections import Detections
 from edgewright.verify import landmarks
 from edgewright.verify.agreement import CONFIDENT
+from edgewright.verify.labels import label_fit
 from edgewright.verify.losses import MIN_UNITS, Loss, Sides, verdict_on
 from edgewright.verify.metrics import Truth
 
@@ -36,7 +37,7 @@ def accuracy_check(
 ) -> Check:
     """Unlike the verdict, this holds no difference against the new bundle unless it is for the worse.
 
-    Labels decide alone where there are some: the reference is the new bundle's, and shares a wrong spec with it.
+    Labels that fit decide alone: the reference is the new bundle's, and shares a wrong spec with it.
     """
     sides, faults, unjudged = Sides(old, new, reference, truths, units, max_drop), [], []
     if truths is None:
@@ -47,6 +48,11 @@ def accuracy_check(
         blind = not main.before
         faults += sides.fewer_right(sides.boxes) + sides.labelled_classes_lost(names)
     losses = [main]
+    if truths is not None and not any(label_fit(side).good for side in sides.boxes):
+        if same_model:
+            losses.append(sides.expected_drop())
+        else:
+            unjudged.append("labels that fit them")
     if any(boxes.size for boxes in old):
         if not any(boxes.size for boxes in new):
             faults.append("the baseline has masks, and this bundle has none")
@@ -55,7 +61,7 @@ def accuracy_check(
         elif same_model:
             losses.append(sides.mask_disagreement())
         else:
-            unjudged.append("masks")
+            unjudged.append("labelled masks")
     if points := landmarks.points_of(old):
         wanted = (truths and landmarks.as_reference(truths, points)) or (reference if same_model else None)
         if landmarks.points_of(new) != points:
@@ -63,14 +69,12 @@ def accuracy_check(
         elif wanted:
             losses.append(sides.landmark_error(wanted))
         else:
-            unjudged.append("landmarks")
+            unjudged.append("labelled landmarks")
 
     verdict = verdict_on(losses, faults)
     if verdict == "pass" and unjudged:
         verdict = "inconclusive"
-    faults += [
-        f"the bundles hold different models, and only labelled {what} can tell whose are better" for what in unjudged
-    ]
+    faults += [f"the bundles hold different models, and only {what} can tell which is better" for what in unjudged]
     if sides.draws.count < MIN_UNITS or blind:
         verdict, faults = "inconclusive", ["too few pictures or objects to decide"]
     value, low, high = main.estimate

@@ -18,8 +18,8 @@ from edgewright.verify.matching import area
 _FALSE_ALARM = 0.01
 # A sound engine loses a class from a picture far less often than this.
 _CLASS_LOSS_RATE = 0.2
-# A box of a lower score no longer stands for a confident one.
-_FAINT = 0.2
+# A box no longer stands for a confident one if its score is under the first, or under this share of that one's.
+_FAINT, _LEAST_SCORE_KEPT = 0.2, 0.6
 # A box whose edges all stay within this share of the frame's longer side has not moved, however small it is.
 _UNMOVED = 0.006
 # A slice is at fault only if this share of it is, and so many times the share in the rest.
@@ -43,7 +43,7 @@ class _Symptom(NamedTuple):
     """A sound engine shows it in a smaller share of any slice."""
 
 
-_LOST, _MISPLACED = _Symptom("lost", 0.5, 0.05), _Symptom("misplaced", 0.8, 0.12)
+_LOST, _MISPLACED = _Symptom("lost", 0.5, 0.08), _Symptom("misplaced", 0.8, 0.12)
 _INVENTED = _LOST._replace(told="invented")
 
 
@@ -133,6 +133,7 @@ def _confident(
         rows, others = found.scores >= CONFIDENT, other.scores >= _FAINT
         sure.append(Detections(found.xyxy[rows], found.scores[rows], found.labels[rows]))
         alike = sure[-1].labels[:, None] == other.labels[others]
+        alike &= other.scores[others] >= _LEAST_SCORE_KEPT * sure[-1].scores[:, None]
         unmoved = np.abs(sure[-1].xyxy[:, None] - other.xyxy[others]).max(2) <= _UNMOVED * max(size)
         overlap = np.where(unmoved, 1, box_iou(sure[-1].xyxy, other.xyxy[others]))
         overlaps.append(overlap.max(1, initial=0, where=alike))

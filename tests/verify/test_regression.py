@@ -35,6 +35,13 @@ def test_only_a_change_for_the_worse_fails(sides, labelled):
     assert verdict(good, good, 5) == "inconclusive"
 
 
+def test_labels_that_fit_poorly_excuse_no_loss(sides):
+    good, bad, truths = sides
+    poor = [truth._replace(labels=np.where(truth.labels < 2, truth.labels, 41 - truth.labels)) for truth in truths]
+    checks = [accuracy_check(good, bad, good, poor, range(200), NAMES, 2.5, same) for same in (True, False)]
+    assert checks[0].loss_interval[1] < 2.5 and [check.verdict for check in checks] == ["fail", "inconclusive"]
+
+
 def test_what_map_hides_fails_too(sides):
     good, _, truths = sides
     for new, reason in (

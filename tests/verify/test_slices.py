@@ -51,7 +51,7 @@ def moved(found, rows):
 
 SYMPTOMS = [
     ("lost", lambda found, rows: found[~rows]),
-    ("lost", lambda found, rows: replace(found, scores=np.where(rows, 0.1, found.scores))),
+    ("lost", lambda found, rows: replace(found, scores=np.where(rows, found.scores / 2, found.scores))),
     ("misplaced", moved),
 ]
 
