@@ -8,6 +8,7 @@ import json
 import shutil
 from pathlib import Path
 
+import cv2
 import gestures
 import numpy as np
 import pytest
@@ -31,6 +32,8 @@ def released(request, tmp_path):
 
 
 def test_it_gives_the_same_boxes(released):
+    if released.name == "rcnn" and not hasattr(cv2, "ximgproc"):
+        pytest.skip("this OpenCV has no selective search")
     detector = Detector(released, score=0.2)
     # INT8 kernels round differently from one CPU to another.
     pixels, score = (2, 0.05) if detector.result.precision == "int8" else (0.05, 0.002)
