@@ -26,7 +26,8 @@ _FOLLOWS, _FOLLOWS_SURELY, _STRAYS = 0.14, 0.2, 0.02
 # The weight of one picture's boxes. A sure box weighs nearly 1, and a saturated network has dozens.
 _CROWDED, _SOME = 15.0, 1.0
 _CONFIDENT = 0.35
-_NEIGHBOURS_AGREE = 0.6
+# Neighbours overlap by 0.8 to 0.99 under a head that is read rightly, even on pictures that lack its objects.
+_NEIGHBOURS_AGREE, _NEIGHBOURS_DIFFER = 0.8, 0.6
 
 
 class Signs(NamedTuple):
@@ -46,6 +47,11 @@ class Signs(NamedTuple):
     def share(self) -> float:
         """Of the weight, how much follows."""
         return float(self.followed.sum() / max(self.weight.sum(), 1e-9))
+
+    @property
+    def agreement(self) -> float:
+        """How much neighbours overlap, in the pictures that have boxes."""
+        return float(self.neighbours @ self.weight / max(self.weight.sum(), 1e-9))
 
 
 class Behaviour:
@@ -72,12 +78,16 @@ class Behaviour:
     def erratic(self, spec: Spec, count: int) -> bool:
         """Whether it gives confident boxes that neither follow the picture nor agree with their neighbours."""
         signs = self._signs(spec, count)
-        return signs.weight.mean() > _SOME and signs.share < _STRAYS and signs.neighbours.mean() < _NEIGHBOURS_AGREE
+        return signs.weight.mean() > _SOME and signs.share < _STRAYS and signs.agreement < _NEIGHBOURS_DIFFER
 
     def quiet(self, spec: Spec, count: int) -> bool:
         """Whether it finds too little to be called right or wrong."""
         signs = self._signs(spec, count)
         return bool(signs.finite.all() and signs.weight.mean() < _SOME)
+
+    def coherent(self, spec: Spec, count: int) -> bool:
+        """Whether it finds little, but neighbouring cells agree on that, as on pictures that lack its objects."""
+        return self.quiet(spec, count) and self._signs(spec, count).agreement >= _NEIGHBOURS_AGREE
 
     def works(self, spec: Spec, count: int) -> bool:
         """Whether it is confident of something, and its boxes follow the picture."""

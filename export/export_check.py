@@ -50,7 +50,7 @@ def _agrees(found: np.ndarray, expected: np.ndarray, comparisons: set[int | None
     if comparisons and close.mean() >= 1 - _TIED_VALUES:
         return True
     ranked = [axis for axis, length in enumerate(expected.shape) if length in comparisons]
-    return any(_same_rows(*(np.moveaxis(x, axis, 0) for x in (found, expected)), tolerance) for axis in ranked)
+    return any(_same_rows(found.swapaxes(0, axis), expected.swapaxes(0, axis), tolerance) for axis in ranked)
 
 
 def _same_rows(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:

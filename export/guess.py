@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import replace
-from typing import Iterator, Mapping, NamedTuple, Union
+from typing import Any, Iterator, Mapping, NamedTuple, Union
 
 import cv2
 import numpy as np
@@ -59,7 +59,7 @@ class _Standard(NamedTuple):
     clear: float
     """The paired t value at which it is accepted."""
     hopeless: float
-    """That at which it is given up, once 24 pictures have been seen."""
+    """That at which it is given up, once enough pictures have been seen."""
     drastic_only: bool = False
     """Whether the only rival normalisations are those of a wholly different scale."""
 
@@ -70,6 +70,8 @@ _SCENES = _Standard({Aspect.NORMALISATION: 0.05, Aspect.OFFSET: 0.3, Aspect.COLO
 # In one scene, a little more contrast can double a network's scores, so only a gross mismatch means anything.
 _ONE_SCENE = _Standard({Aspect.NORMALISATION: 2, Aspect.OFFSET: 1}, 3, -0.5, drastic_only=True)
 _CLEARLY_WORSE = -2
+# Pictures that it takes to trust a t value at all, and to give up on a rival that is merely not ahead.
+_FEWEST, _ENOUGH = 8, 24
 _DRASTIC = 10
 
 
@@ -95,7 +97,8 @@ def guess_spec(graph: Graph, spec: Spec, pictures: Dataset, labelled: Dataset | 
     frames, _ = _sample(pictures, PICTURES, spec.input)
     behaviour = Behaviour(probe, frames)
     best, _ = _search(behaviour, spec, _ONE_SCENE if is_one_scene(frames) else _SCENES, progress)
-    if not _works(behaviour, best):
+    # With the normalisation stated, only the head is in doubt, and weaker signs will do for that.
+    if not (_works(behaviour, best) or ("std" not in spec.guessed and behaviour.coherent(best, len(frames)))):
         raise NotWorkingError(
             f"no sensible detections on {len(frames)} pictures (best input: {best.input}); check that they show "
             f"the model's objects, and {'set' if 'std' in spec.guessed else 'check'} --color, --mean, --std and --fit",
@@ -148,7 +151,9 @@ def _works(evidence: Evidence, spec: Spec) -> bool:
 def _search(evidence: Evidence, start: Spec, standard: _Standard, progress: Progress) -> tuple[Spec, set[str]]:
     """The best spec, and the fields of which every rival value was ruled out."""
     aspects = [aspect for aspect in standard.margins if set(aspect.value) & set(start.guessed)]
-    best, changed, settled = start, set(), set()
+    best = start
+    changed: set[Aspect] = set()
+    settled: set[str] = set()
     # The aspects are not independent, so a change calls for a second look at the others.
     for _ in range(2):
         before = best
@@ -180,7 +185,7 @@ def _rivals(spec: Spec, aspect: Aspect, drastic_only: bool) -> list[Spec]:
 def _alternatives(spec: Spec, aspect: Aspect) -> Iterator[Spec]:
     given = spec.input
 
-    def with_input(**fields: object) -> Spec:
+    def with_input(**fields: Any) -> Spec:
         return replace(spec, input=replace(given, **{k: v for k, v in fields.items() if k in spec.guessed}))
 
     if aspect is Aspect.NORMALISATION:
@@ -202,7 +207,7 @@ def _compare(
         last = count == len(evidence)
         if evidence.saturated(rival, count):
             return _Outcome.RULED_OUT
-        if count < 8 and not last:
+        if count < _FEWEST and not last:
             continue
         new = evidence.merits(rival, count)
         old = np.zeros(count) if evidence.saturated(holder, count) else evidence.merits(holder, count)
@@ -210,11 +215,16 @@ def _compare(
         t = gain.mean() / (gain.std() + 1e-9) * np.sqrt(count - 1)
         # A network that wakes up on most pictures needs no statistics.
         overwhelming = np.median(new) > _DRASTIC * old.mean()
-        convincing = t > needed if last else t > standard.clear and count >= 16
+        if last:
+            convincing = t > needed and (count >= _FEWEST or not needed)
+        else:
+            convincing = t > standard.clear and count >= 2 * _FEWEST
         if (overwhelming or convincing) and evidence.confirms(rival, holder, count, margin):
             return _Outcome.BETTER
-        if t < _CLEARLY_WORSE - (count < 16):
+        if count >= _FEWEST and t < (_CLEARLY_WORSE if count >= 2 * _FEWEST else -standard.clear):
             return _Outcome.RULED_OUT
-        if t < standard.hopeless and count >= 24:
+        if count >= _ENOUGH and t < standard.hopeless:
+            break
+        if count > _ENOUGH and not evidence.works(rival, count):
             break
     return _Outcome.UNDECIDED

@@ -164,6 +164,9 @@ class Source:
             # A checkpoint may just be poorly trained. It can be scored, but no verdict may rest on senseless boxes.
             if self._stated and (error.quiet or not judging):
                 return None
+            # Pictures with nothing in them do not contradict the metadata.
+            if self._by_metadata and error.quiet:
+                return None
             raise
 
     def _labelled(self, pictures: Dataset) -> Dataset | None:

@@ -90,8 +90,8 @@ def _print_classes(scores: Scores) -> None:
         figures = (f"{value:.1f}" for value in (row.ap, row.ap50, row.working.recall))
         masks = [number(scores.masks.classes.get(row.name), 1)] if scores.masks else []
         rows.append((row.name, str(row.objects), *figures, *best, *masks))
-    header = ("class", "objects", "AP", "AP50", "recall", "best score", "best F1", *["mask AP"] * bool(scores.masks))
-    output.table(header, rows)
+    header = ("class", "objects", "AP", "AP50", "recall", "best score", "best F1")
+    output.table((*header, "mask AP") if scores.masks else header, rows)
 
 
 COMMANDS = [evaluate]

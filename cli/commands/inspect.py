@@ -78,7 +78,7 @@ def _spec(facts: dict[str, Any], head: str, graphs: bool) -> None:
     names = facts["classes"]
     _line("head", head)
     _line("picture", facts["input"] if graphs else f"frames of up to {facts['input'].split()[0]}, as they are")
-    _line("classes", f"{len(names)}: {', '.join(names[:8])}{', ...' * (len(names) > 8)}")
+    _line("classes", f"{len(names)}: {', '.join(names[:8])}{', ...' if len(names) > 8 else ''}")
     _line("guessed", ", ".join(facts["guessed"]) or "nothing")
 
 
@@ -130,8 +130,10 @@ def _dataset(facts: dict[str, Any]) -> None:
         say(f"{kind}: {problem['count']:,}")
         for example in problem["examples"][:_SHOWN_EXAMPLES]:
             say(f"  {example}")
-    for note in facts["notes"] + ["No problems found."] * (not facts["problems"]):
+    for note in facts["notes"]:
         say(note)
+    if not facts["problems"]:
+        say("No problems found.")
 
 
 def _sizes(split: dict[str, Any]) -> list[str | None]:

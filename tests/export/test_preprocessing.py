@@ -110,6 +110,13 @@ def test_labels_that_fit_no_input_settle_nothing(fastestdet, coco):
     assert (spec.input, spec.guessed) == (FASTESTDET, (*ALL, "names"))
 
 
+def test_pictures_without_the_models_objects_need_the_normalisation_stated(fastestdet, shared):
+    fish = unlabelled(open_dataset(shared / "data/fish").subset(range(0, 50, 4)))
+    with pytest.raises(InputError, match="check that they show the model's objects, and set"):
+        chosen(fastestdet, fish)
+    assert chosen(fastestdet, fish, mean=[0], std=[255]).input == FASTESTDET
+
+
 def test_one_scene_does_not_overturn_the_convention(fastestdet, cars, coco):
     """On this road, a centred input makes FastestDet much surer of itself, though it is wrong."""
     assert is_one_scene(list(cars.frames(16))) and not is_one_scene(list(coco.frames(16)))
