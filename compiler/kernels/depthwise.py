@@ -12,10 +12,10 @@ import numpy as np
 
 from edgewright.compiler.cpus import Cpu
 from edgewright.compiler.ir import I16, Index, Value
-from edgewright.compiler.kernels.dense import as_floats, initial_sums
 from edgewright.compiler.kernels.formulas import Formulas
 from edgewright.compiler.kernels.kernel import Kernel
 from edgewright.compiler.kernels.maths import fma
+from edgewright.compiler.kernels.weights import initial_sums
 from edgewright.compiler.planning.layout import QUAD
 from edgewright.compiler.planning.steps import Step
 
@@ -33,7 +33,7 @@ def depthwise(k: Kernel, step: Step) -> None:
     covers = _covers(np.arange(kernel_columns) * conv.dilations[1] - conv.pads[1], conv.strides[1], span)
     patterns = list(dict.fromkeys(pattern for cover in covers for pattern in cover.values()))
     packed = _pack(conv.weights[:, 0], patterns, formulas.blocks, cpu.lanes)
-    weights, starts = k.array(packed), k.channel_vectors(initial_sums(k, conv), formulas.blocks)
+    weights, starts = k.array(packed), k.channel_vectors(initial_sums(k.layout, conv), formulas.blocks)
     in_registers = packed.shape[1] <= cpu.registers * 3 // 8
 
     with k.loop(0, formulas.blocks) as block:
@@ -56,7 +56,7 @@ def depthwise(k: Kernel, step: Step) -> None:
                                 windows[down, start] = _window(cells_in, span)
                             totals[cell] = _accumulate(cpu, span, totals[cell], windows[down, start], factor)
                 for row, totals in enumerate(sums):
-                    writer.write(y + row, x, as_floats(totals))
+                    writer.write(y + row, x, totals)
 
 
 def _strips(k: Kernel, rows: int) -> Iterator[tuple[Index, int]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgewright.compiler import program as p
 from edgewright.compiler.expressions import Expr, walk
-from edgewright.compiler.ir import I8, Index, Value
+from edgewright.compiler.ir import F32, I8, Index, Value
 from edgewright.compiler.kernels import maths
 from edgewright.compiler.kernels.kernel import Kernel
 from edgewright.compiler.planning.folding import Folder
@@ -64,7 +64,7 @@ class Writer:
             self._floor = k.field("floor").splat(k.cpu.lanes) + padding
 
     def write(self, y: Index, x: Index, results: Sequence[Value | None]) -> None:
-        """Finish a run of cells from (y, x), where x starts a quad. Results are floats, or None with no operation."""
+        """Finish a run of cells from (y, x), where x starts a quad. With no operation, the results are None."""
         for first in range(0, len(results), QUAD):
             self._write_quad(y, x + first, results[first : first + QUAD])
 
@@ -89,7 +89,7 @@ class Writer:
                 return self._constants[node]
             if node.op == "result":
                 assert result is not None
-                return result
+                return result if result.is_float else result.cast("sitofp", F32)
             grid, address = self._k.layout.grid(node.value), self._planes[node]
             if p.size(self._k.layout.tensors, node.value) != (1, 1):
                 address = address + y * grid.row + x * grid.cell + index * grid.cell
