@@ -26,7 +26,7 @@ INTERPOLATIONS = tuple(TAPS)
 
 _Word = ctypes.c_int64
 _SIGNATURES = {"run": 1, "serve": 2, "stop": 1, "peak": 2}
-_NO_FRAME = (0,) * 10
+_NO_FRAME = (0,) * 11
 _UNMOVED = (0.0, 0.0, 1.0, 1.0, -math.inf, math.inf, math.inf)
 
 
@@ -157,7 +157,8 @@ class Session:
             across, down = resize_table(columns, width, interpolation), resize_table(rows, height, interpolation)
             source = pixels.ctypes.data, pixels.strides[0], 3 * pixels.shape[1]
             moved = (x, y, columns / width, rows / height, 0.0, columns, rows) if in_frame else _UNMOVED
-            self._call((*source, *placement, TAPS[interpolation], across[1], down[1]), score, floor, iou, moved)
+            taps = 1 if (width, height) == (columns, rows) and pixels is frame else TAPS[interpolation]
+            self._call((*source, *placement, taps, across.address, down.address, across.span), score, floor, iou, moved)
         total, (xyxy, scores, labels, numbers, extra) = self._boxes
         count = total[0]
         return Boxes(

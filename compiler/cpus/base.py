@@ -23,6 +23,8 @@ class Cpu(ABC):
     """How many entries `lookup` takes."""
     saturates_pairs: bool
     """Whether `dot_bytes` adds neighbouring products in 16 bits. Two weights of one sign may then total only 128."""
+    picks_words: bool = False
+    """Whether it has `pick_words`."""
 
     @property
     def floats(self) -> str:
@@ -71,6 +73,10 @@ class Cpu(ABC):
     @abstractmethod
     def clock(self, function: Function) -> Value:
         """A 64-bit count that rises at a steady rate."""
+
+    def pick_words(self, low: Value, high: Value, indexes: Value) -> Value:
+        """For each 16-bit word, any word of two vectors."""
+        raise NotImplementedError
 
     def magnitude(self, floats: Value, limit: float) -> Value:
         """min(abs(x), limit)."""

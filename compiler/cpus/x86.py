@@ -60,6 +60,9 @@ class X86(Cpu):
         second = indexes.function.value(list(table[self.lanes :]), self.floats)
         return self._call("vpermi2var.ps", self.floats, first, indexes, second)
 
+    def pick_words(self, low: Value, high: Value, indexes: Value) -> Value:
+        return self._call("vpermi2var.hi", self.words, low, indexes, high)
+
     def magnitude(self, floats: Value, limit: float) -> Value:
         if not self._wide:
             return super().magnitude(floats, limit)
@@ -86,6 +89,7 @@ AVX512_VNNI = X86(
     registers=32,
     table_size=32,
     saturates_pairs=False,
+    picks_words=True,
 )
 
 

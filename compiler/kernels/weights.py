@@ -24,7 +24,7 @@ class Terms(NamedTuple):
 
 
 def terms(layout: Layout, conv: p.Conv, by_rows: bool, saturates_pairs: bool) -> Terms:
-    """With `by_rows`, a bundle is a row of the kernel, whose words neighbouring cells share. Otherwise it is one term."""
+    """With `by_rows`, a bundle is a row of the kernel, whose words neighbouring cells share. Else it is one term."""
     grid, outputs = layout.grid(conv.source), len(conv.weights)
     rows, columns = (np.arange(conv.weights.shape[2 + i]) * conv.dilations[i] - conv.pads[i] for i in (0, 1))
     channels = layout.offsets(conv.source)[:, None, None]

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import struct
+from typing import NamedTuple
 
 import numpy as np
+
+from edgewright.compiler.running.memory import allocate
 
 _CODES = {
     # The frame's pixels, or 0 if the input is already drawn; then the bytes between its rows, and in one row.
@@ -17,10 +20,11 @@ _CODES = {
     "top": "q",
     "width": "q",
     "height": "q",
-    # How many pixels along each axis make one, and the tables from `resize_table`.
+    # How many pixels along each axis make one (1 for a plain copy), and the tables from `resize_table`.
     "taps": "q",
     "column_table": "Q",
     "row_table": "Q",
+    "tap_span": "q",
     "score": "f",
     "floor": "f",
     "iou": "f",
@@ -36,21 +40,27 @@ MIN_FRAME_WIDTH = 16
 """A row must fill a vector. Narrower frames are padded."""
 TAPS = {"linear": 2, "nearest": 2, "cubic": 4}
 WEIGHT_BITS = 14
-TABLE_PADDING = 16
+TABLE_STEP = 16
+BY_COLOUR = (0, 3, 1, 4, 2, 5, 2, 5)
+"""The order in which the words of two neighbouring pixels meet a pair of weights. The last two are spare."""
 
 
-def table_length(size: int) -> int:
-    return size + TABLE_PADDING
+class Table(NamedTuple):
+    words: np.ndarray
+    address: int
+    span: int
+    """The most values of the frame that four neighbouring pixels read among."""
 
 
-@functools.lru_cache(512)
-def resize_table(source: int, size: int, interpolation: str) -> tuple[np.ndarray, int]:
-    """How OpenCV resizes one axis, as an array of 32-bit words and its address.
+@functools.lru_cache(256)
+def resize_table(source: int, size: int, interpolation: str) -> Table:
+    """How OpenCV resizes one axis. With `size` rounded up to a multiple of `TABLE_STEP`, the table has, for each pixel:
 
-    With n = `table_length(size)`, the first n words are each pixel's first tap. Then, for each pair of taps, come four
-    copies of each pixel's two 16-bit weights: one for each colour, and one to fill the vector.
+    - its first tap, in 32 bits;
+    - then eight 16-bit places: `BY_COLOUR`, counted from the first tap of the first pixel in its group of four;
+    - then, for each pair of taps, four copies of its two 16-bit weights.
     """
-    taps, count = TAPS[interpolation], table_length(size)
+    taps, count = TAPS[interpolation], size + -size % TABLE_STEP
     index = np.minimum(np.arange(count), size - 1)
     if interpolation == "nearest":
         centres = np.floor(index * (1 / (size / source)))
@@ -65,8 +75,11 @@ def resize_table(source: int, size: int, interpolation: str) -> tuple[np.ndarray
     slots = np.minimum(np.maximum(positions, 0), source - 1) - first[:, None] + taps * np.arange(count)[:, None]
     weights = np.bincount(slots.ravel(), shares.ravel(), count * taps)
     pairs = np.rint(weights * (1 << WEIGHT_BITS)).astype(np.int16).view(np.int32).reshape(count, -1)
-    table = np.concatenate([first.astype(np.int32), pairs.T.repeat(4)])
-    return table, table.ctypes.data
+    offsets = 3 * (first - first[::4].repeat(4))
+    picks = (offsets[:, None] + BY_COLOUR).astype(np.int16, order="C").view(np.int32)
+    words = allocate(4 * (5 * count + 4 * pairs.size), 64).view(np.int32)
+    np.concatenate([first.astype(np.int32), picks.ravel(), pairs.T.repeat(4)], out=words)
+    return Table(words, words.ctypes.data, int(offsets.max()) + 3 * taps)
 
 
 def _cubic(distance: np.ndarray) -> np.ndarray:

@@ -48,6 +48,8 @@ def test_resizing_matches_opencv(compiled, cpu, fenced, interpolation):
     for trial in range(60):
         rows, columns = m.choose(1, 3, m.between(1, 200), 90), m.choose(1, 15, 16, m.between(1, 300), 134)
         width, height = m.choose(67, m.between(1, 67)), m.choose(45, m.between(1, 45))
+        if trial % 6 == 0:
+            rows, columns = height, width
         x, y = m.between(0, 67 - width), m.between(0, 45 - height)
         frame = fenced(rows * columns * 3, at_end=trial % 2).reshape(rows, columns, 3)
         frame[:] = m.bytes(*frame.shape)
