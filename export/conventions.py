@@ -1,13 +1,14 @@
-"""What a model file leaves unsaid: how each family usually prepares its input, and what the user says instead."""
+"""What a model file leaves unsaid: filled in from its family's convention, or by what the user says instead."""
 
 from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import Any, Mapping, Sequence
 
 from edgewright.runtime.errors import InputError
+from edgewright.runtime.heads import Convention
 from edgewright.runtime.spec import Input, Spec
 from edgewright.verify.classes import COCO_BY_ID, COCO_NAMES, SPARE, labelled_names, match, placeholders, plain
 from edgewright.verify.dataset import Dataset
@@ -20,29 +21,6 @@ RANGES: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {
     "-1-1": ((127.5,) * 3, (127.5,) * 3),
     "centred": ((127.5,) * 3, (255.0,) * 3),
     "caffe": ((123.0, 117.0, 104.0), (1.0,) * 3),
-}
-
-
-class Convention(NamedTuple):
-    color: str
-    range: str
-    fit: str
-    fill: int
-    interpolation: str
-    iou: float
-    offset: float = 0.0
-
-
-CONVENTIONS = {
-    "yolox": Convention("bgr", "0-255", "letterbox-top-left", 114, "linear", 0.65),
-    "yolov5": Convention("rgb", "0-1", "letterbox", 114, "linear", 0.6),
-    "nanodet": Convention("bgr", "imagenet", "letterbox", 0, "linear", 0.6, 0.5),
-    "nanodet-plus": Convention("bgr", "imagenet", "stretch", 0, "linear", 0.6),
-    "picodet": Convention("rgb", "imagenet", "stretch", 0, "cubic", 0.6, 0.5),
-    "ultralytics": Convention("rgb", "0-1", "letterbox", 114, "linear", 0.7, 0.5),
-    "ssd": Convention("rgb", "-1-1", "stretch", 114, "linear", 0.45, 0.5),
-    "fastestdet": Convention("bgr", "0-1", "stretch", 114, "linear", 0.45),
-    "detr": Convention("rgb", "imagenet", "stretch", 114, "linear", 1.0),
 }
 
 

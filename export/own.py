@@ -19,6 +19,7 @@ from edgewright.export.trace import Traced
 from edgewright.runtime.engines.base import EXACT
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.files import check_output, output_file
+from edgewright.runtime.heads import NO_ANCHORS
 from edgewright.runtime.spec import Head, Spec
 from edgewright.verify.foreign.forms import ORDERS, BoxForm
 
@@ -46,7 +47,7 @@ def describe(
         raise InputError(f"boxes must be one of {', '.join(ORDERS)}, and background first, last or None")
     if spec.head != DECODED and (boxes != "xyxy" or fractions or logits or background):
         raise InputError("boxes, fractions, logits and background apply only to the head DECODED")
-    if spec.head.kind not in ("yolox", "gfl", "boxes") and not spec.head.anchors:
+    if spec.head.traits.anchors != NO_ANCHORS and not spec.head.anchors:
         raise InputError(f"a {spec.head.kind} head needs its anchors; see docs/bundle.md")
     if any(len(x) not in (0, len(spec.head.strides)) for x in (spec.head.spreads, spec.head.row_strides)):
         raise InputError("a head's spreads and row_strides have one value for each stride")

@@ -14,7 +14,7 @@ import numpy as np
 
 from edgewright.calib_data import conveyor
 from edgewright.export import families, guess
-from edgewright.export.conventions import CONVENTIONS, Overrides, as_spec, class_names
+from edgewright.export.conventions import Overrides, as_spec, class_names
 from edgewright.export.ends import add_input, cut_decode
 from edgewright.export.heads import Layout, recognise
 from edgewright.export.hosted.model import HostedModel
@@ -22,6 +22,7 @@ from edgewright.export.model import Model
 from edgewright.export.read import TAKES_BYTES, WEIGHTS, read_onnx
 from edgewright.export.stated import Staging, is_checkpoint, read_checkpoint, stated
 from edgewright.runtime.errors import InputError, gist
+from edgewright.runtime.heads import CONVENTIONS
 from edgewright.runtime.spec import Head, Input, Spec
 from edgewright.verify.classes import plain, relabel
 from edgewright.verify.dataset import Dataset, Item, items_of
@@ -62,7 +63,7 @@ class Source:
         self.kept_names = tuple(self.names[index] for index in self._keep)
         if not 0 <= (overrides.iou or 0) <= 1 or not 0 <= (overrides.offset or 0) <= 1:
             raise InputError("--iou and --offset must be from 0 to 1")
-        if overrides.offset is not None and head.kind != "gfl":
+        if overrides.offset is not None and not head.traits.distances:
             raise InputError(f"{path}: --offset does not apply to a {head.kind} head")
         spec = self._as_stated(self._stated, overrides) if self._stated else self._by_convention(metadata, overrides)
         guessed = [field for field in spec.guessed if field != "names" and not overrides.states(field)]
@@ -85,7 +86,7 @@ class Source:
         guessed = [] if families.states_its_input(graph, self._layout, metadata) else ["color", "mean", "std", "fit"]
         if self._layout.decoded:
             convention = convention._replace(offset=head.offset)
-        elif guessed and head.kind == "gfl":
+        elif guessed and head.traits.distances:
             guessed.append("offset")
         if families.normalises_inside(graph):
             convention = convention._replace(range="0-255")
@@ -144,7 +145,7 @@ class Source:
             limit = f"frames as they are, shrunk only beyond {spec.input.width}x{spec.input.height}; --size sets that"
             told = limit if self._staging.limit else f"{spec.input} ({how})"
             return self._staging.model(replace(spec, names=self.kept_names, host=host)), f"input: {told}"
-        offset = f", offset {spec.head.offset:g}" if spec.head.kind == "gfl" else ""
+        offset = f", offset {spec.head.offset:g}" if spec.head.traits.distances else ""
         graph = add_input(cut_decode(self._graph, self._layout, self._keep), spec.input)
         return Model(graph, replace(spec, names=self.kept_names)), f"input: {spec.input}{offset} ({how})"
 

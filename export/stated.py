@@ -128,7 +128,7 @@ def stated(graph: Graph, metadata: Mapping[str, str]) -> tuple[Layout, Spec] | N
             zip(head.strides, graph.outputs[::2], graph.outputs[1::2], strict=True)
         ):
             anchors, (_, channels, *grid) = head.per_cell(level), shapes[box]
-            narrow = head.kind != "gfl" and channels != anchors * (4 + head.objectness)
+            narrow = not head.traits.distances and channels != anchors * (4 + head.objectness)
             if (
                 narrow
                 or shapes[classes][1:] != (anchors * count, *grid)

@@ -103,7 +103,7 @@ class Network(nn.Module):
     def head(self, width: int, height: int) -> Head:
         """For an input of this size."""
         head = self.design.head
-        return replace(head, anchors=((width, height),)) if head.kind == "detr" else head
+        return head.for_input(width, height)
 
     def spec(self, names: Sequence[str] | int, width: int, height: int) -> Spec:
         """`names` is a count where nothing names the classes."""

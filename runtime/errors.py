@@ -50,3 +50,9 @@ def require(module: str, extra: str) -> ModuleType:
 def gist(error: BaseException) -> str:
     """A library's message, on one line."""
     return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
+    """Raise an InputError that lists the choices, unless `value` is one of them."""
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -25,17 +25,22 @@ def match(tail: Graph, grids: list[list[str]], size: tuple[int, int], strides: t
     for pairs in (grids, [grid[::-1] for grid in grids]):
         channels = [[[(name, index) for index in range(maps[name].shape[1])] for name in pair] for pair in pairs]
         cells = [maps[pair[0]].shape[2:] for pair in pairs]
-        for layout in itertools.chain(_distances(channels, strides), _ssd(channels, cells, at_rest, size)):
+        for layout in itertools.chain(_anchor_free(channels, strides), _ssd(channels, cells, at_rest, size)):
             if _agrees(layout, maps, given, size):
                 return layout
     return None
 
 
-def _distances(channels: list[list[list[Channel]]], strides: tuple[int, ...]) -> Iterator[Layout]:
-    counts = {(len(box), len(classes)) for box, classes in channels}
-    if len(counts) == 1 and len(channels[0][0]) % 4 == 0:
-        levels = [Level(box, [classes]) for box, classes in channels]
-        yield from (Layout("gfl", Head("gfl", strides, offset=offset), levels, decoded=True) for offset in (0.5, 0.0))
+def _anchor_free(channels: list[list[list[Channel]]], strides: tuple[int, ...]) -> Iterator[Layout]:
+    """A layout for each kind of head that needs nothing but a grid, and the two usual offsets of its points."""
+    if len({(len(box), len(classes)) for box, classes in channels}) > 1:
+        return
+    levels, width = [Level(box, [classes]) for box, classes in channels], len(channels[0][0])
+    for kind, traits in heads.KINDS.items():
+        needs_only_a_grid = traits.gridded and traits.anchors == heads.NO_ANCHORS and not traits.objectness
+        if needs_only_a_grid and (width == 4 or (traits.distances and width % 4 == 0)):
+            for offset in (0.5, 0.0):
+                yield Layout(kind, Head(kind, strides, offset=offset), levels, decoded=True)
 
 
 def _ssd(

@@ -15,6 +15,7 @@ from edgewright.export.execute import literal
 from edgewright.export.graph import Graph, Shape
 from edgewright.export.heads.layout import Channel, Layout, Level
 from edgewright.runtime.errors import InputError
+from edgewright.runtime.heads import KINDS
 from edgewright.runtime.spec import Head
 
 
@@ -55,8 +56,7 @@ def match(
     if not _has_rows(tail, len(matches[0].level.classes)):
         return None
     sizes = tuple(match.anchors for match in matches if match.anchors)
-    # FastestDet gives sizes as shares of the input that it was trained on, even when it is run on a smaller one.
-    head = Head(kind, strides, (size,) * len(grids) if kind == "fastestdet" else sizes)
+    head = Head(kind, strides, sizes).for_input(*size)
     return Layout(kind, head, [match.level for match in matches])
 
 
@@ -124,19 +124,30 @@ def _match(seen: list[_Seen], output: np.ndarray, stride: int, anchors: tuple[fl
     channels = [item.channel for item in seen]
     if anchors and joint and re.fullmatch("r+|s+", forms) and len(seen) % (len(anchors) // 2) == 0:
         return _anchored(channels, anchors) if len(seen) > 5 * len(anchors) // 2 else None
-    if re.fullmatch("sr{4}m+", forms) or (forms == "srrrr" and (output == 1 + 1j).any()):
-        # The softmax of a single class is simplified to a constant 1, which any channel will give again.
-        return _Match("fastestdet", Level([*channels[1:5], channels[0]], [channels[5:] or channels[:1]]))
-    layers = [name for name, _ in channels]
-    # Where one layer gives the box and another all the rest, the fifth channel is a class, and not objectness.
-    if re.fullmatch("r{4}s{2,}", forms) and (layers[4] != layers[5] or layers[4] == layers[0]):
-        return _Match("yolox", Level(channels[:5], [channels[5:]]))
-    if re.fullmatch("s+(r{4}){3,}|(r{4}){3,}s+", forms):
-        box, classes = ([item.channel for item in seen if item.form == form] for form in "rs")
-        # All of a box's bins come from one layer. A second one gives something else, such as landmarks.
-        return _Match("gfl", Level(box, [classes])) if len({name for name, _ in box}) == 1 else None
+    for kind, traits in KINDS.items():
+        for parts in filter(None, (re.fullmatch(pattern, forms) for pattern in traits.raw_outputs)):
+            if level := _level(parts, channels, output):
+                return _Match(kind, level)
     rows = re.fullmatch(r"(\?{4}s{2,})\1*", forms)
     return _decoded(seen, len(rows[1]), output, stride, anchors) if rows else None
+
+
+def _level(parts: re.Match[str], channels: list[Channel], output: np.ndarray) -> Level | None:
+    """The channels that a head's pattern names, if they come from the layers that such a head would have."""
+    box, objectness, classes = (
+        channels[slice(*parts.span(name))] if name in parts.re.groupindex else []
+        for name in ("box", "objectness", "classes")
+    )
+    if not classes:
+        # The softmax of a single class is simplified to a constant 1, which any channel will give again.
+        return Level(box + objectness, [objectness]) if (output == 1 + 1j).any() else None
+    # All of a box comes from one layer. A second one gives something else, such as landmarks.
+    if len({layer for layer, _ in box}) > 1:
+        return None
+    # Where one layer gives the box and another all the rest, what looks like objectness is one more class.
+    if objectness and objectness[0][0] == classes[0][0] and objectness[0][0] != box[0][0]:
+        return None
+    return Level(box + objectness, [classes])
 
 
 def _decoded(seen: list[_Seen], row: int, output: np.ndarray, stride: int, given: tuple[float, ...]) -> _Match | None:

@@ -33,4 +33,4 @@ def match(graph: Graph) -> Layout | None:
     *classes, nothing = ((logits, index) for index in range(shapes[logits][-1]))
     height, width = shapes[graph.input][2:]
     level = Level([(box, index) for index in range(4)], [classes], [nothing])
-    return Layout("detr", Head("detr", (1,), ((width, height),)), [level])
+    return Layout("detr", Head("detr", (1,)).for_input(width, height), [level])

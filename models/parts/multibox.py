@@ -17,7 +17,7 @@ from edgewright.models.parts.layers import Classifier, Prediction
 from edgewright.models.parts.limits import bounded
 from edgewright.models.parts.matching import match
 from edgewright.models.parts.necks import Extras
-from edgewright.runtime.heads import SSD_CENTRE, SSD_SIZE
+from edgewright.runtime.heads.ssd import SSD_CENTRE, SSD_SIZE
 from edgewright.runtime.spec import Head, tuples
 
 SCALES = (0.07, 0.15, 0.33, 0.51, 0.69, 0.87, 1.05)

@@ -10,7 +10,6 @@ from toys import Toy
 
 from edgewright.export import Overrides, evaluate_model
 from edgewright.export.candidates import Candidates
-from edgewright.export.conventions import CONVENTIONS
 from edgewright.export.execute import literal
 from edgewright.export.read import read_onnx
 from edgewright.export.shapes import smaller
@@ -18,6 +17,7 @@ from edgewright.export.source import Source
 from edgewright.export.sparse import with_sparse_head
 from edgewright.export.targets import TARGETS
 from edgewright.runtime import InputError
+from edgewright.runtime.heads import CONVENTIONS
 from edgewright.runtime.media import read_picture
 from edgewright.verify.metrics import iou
 from edgewright.verify.progress import silent

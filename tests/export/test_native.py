@@ -11,7 +11,8 @@ from edgewright.export.native import UnsupportedOperator, to_program
 from edgewright.export.quantise import fitting, place, scheme, statistics
 from edgewright.runtime import heads
 from edgewright.runtime.decode import Decoder
-from edgewright.runtime.spec import HEADS, Head, Input, Spec
+from edgewright.runtime.heads import KINDS
+from edgewright.runtime.spec import Head, Input, Spec
 
 HEIGHT, WIDTH = 18, 26
 
@@ -176,7 +177,7 @@ def test_what_the_compiler_lacks_is_named(op, block):
     assert raised.value.op == op
 
 
-@pytest.mark.parametrize(("kind", "bins"), [*((kind, 1) for kind in HEADS), ("gfl", 7)])
+@pytest.mark.parametrize(("kind", "bins"), [*((kind, 1) for kind in KINDS), ("gfl", 7)])
 def test_the_traced_decoder_gives_the_runtimes_boxes(kind, bins):
     anchors = ((9.0, 14, 20, 11),) if kind not in ("yolox", "gfl", "boxes") else ()
     head = Head(kind, (2,), anchors, 0.5)

@@ -24,7 +24,8 @@ from edgewright.runtime import InputError, MissingExtraError
 from edgewright.runtime.bundle import Bundle
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.fit import fitted
-from edgewright.runtime.spec import HEADS, Head, Input, Spec
+from edgewright.runtime.heads import KINDS
+from edgewright.runtime.spec import Head, Input, Spec
 from edgewright.verify import parity
 from edgewright.verify.progress import silent
 from edgewright.verify.sources import open_dataset
@@ -81,7 +82,7 @@ def test_torch_computes_what_onnx_runtime_does_and_passes_gradients():
         assert found.requires_grad == (index < len(NODES)), op
 
 
-@pytest.mark.parametrize("kind", HEADS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_loss_minds_a_sure_box_more_than_an_unlikely_one(kind):
     head = Head(kind, (8,), ((8.0, 8.0),))
     loss = Loss(Model(None, Spec(Input(16, 8), head, ("a", "b"), 0.5)))
