@@ -94,12 +94,12 @@ def in_fp32(model: Published) -> Any:
     return path
 
 
-def on_onnxruntime(model: Published, path: Any, literal: bool = False) -> stock.Stock:
+def on_onnxruntime(model: Published, path: Any, unoptimised: bool = False) -> stock.Stock:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.log_severity_level = 3
-    if literal:
+    if unoptimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = ort.InferenceSession(path, options)
     return stock.Stock(model, lambda blob: session.run(None, {session.get_inputs()[0].name: blob}))

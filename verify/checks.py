@@ -25,6 +25,19 @@ class Check:
     loss_interval: list[float] | None = None
 
 
+@dataclass
+class Comparison:
+    bundle: str
+    """The baseline's folder, without its parents."""
+    verdict: str
+    accuracy: Check
+    speed: Check
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        return {"accuracy": self.accuracy, "speed": self.speed}
+
+
 def accuracy_check(
     old: Sequence[Detections],
     new: Sequence[Detections],

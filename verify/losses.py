@@ -15,9 +15,8 @@ from edgewright.runtime.detections import Detections
 from edgewright.verify import expected, landmarks, slices
 from edgewright.verify.agreement import CONFIDENT, astray
 from edgewright.verify.draws import Draws, Estimate
-from edgewright.verify.metrics import Evaluation, Truth
+from edgewright.verify.metrics import WORKING_SCORE, Evaluation, Truth
 
-WORKING_SCORE = 0.25
 MIN_UNITS, MIN_MAP = 10, 2.0
 # What counts as one point of mAP: percent of disagreement between masks, and of the distance between the eyes.
 MASK_DISAGREEMENT_A_POINT, _LANDMARK_ERROR_A_POINT = 7.0, 6.0

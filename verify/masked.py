@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from edgewright.runtime.detections import Detections
 from edgewright.runtime.masks import Piece, compress
 from edgewright.verify.matching import Scene
 from edgewright.verify.outlines import Masks, Runs, edges_of, read_outlines
-
-if TYPE_CHECKING:
-    from edgewright.verify.metrics import Truth
+from edgewright.verify.truth import Truth
 
 
 @dataclass(frozen=True, eq=False)

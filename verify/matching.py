@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
 from edgewright.runtime.detections import Detections
-
-if TYPE_CHECKING:
-    from edgewright.verify.metrics import Truth
+from edgewright.verify.truth import Truth
 
 MISS, HIT, IGNORED = 0, 1, 2
 # Overlaps are worked out for about this many pairs at a time, so that memory stays flat.

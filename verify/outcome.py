@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.record import Result
+from edgewright.verify.checks import Comparison
 from edgewright.verify.dataset import Dataset
 from edgewright.verify.metrics import Truth
-
-if TYPE_CHECKING:
-    from edgewright.verify.regression import Comparison
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -15,7 +15,7 @@ from edgewright.runtime.errors import InputError
 from edgewright.runtime.pipeline import Pipeline
 from edgewright.runtime.record import Record, Result
 from edgewright.verify import timing
-from edgewright.verify.checks import Check, accuracy_check
+from edgewright.verify.checks import Check, Comparison, accuracy_check
 from edgewright.verify.classes import match
 from edgewright.verify.duplicates import calibration_saw
 from edgewright.verify.outcome import Evidence
@@ -24,19 +24,6 @@ from edgewright.verify.reference import run
 
 MAX_SLOWDOWN = 10.0
 _RACES, _FRAMES = 7, 8
-
-
-@dataclass
-class Comparison:
-    bundle: str
-    """The baseline's folder, without its parents."""
-    verdict: str
-    accuracy: Check
-    speed: Check
-
-    @property
-    def checks(self) -> dict[str, Check]:
-        return {"accuracy": self.accuracy, "speed": self.speed}
 
 
 class Baseline:

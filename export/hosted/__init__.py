@@ -1,1 +1,0 @@
-"""Converting detectors that a program on the host runs."""
