@@ -13,14 +13,14 @@ from unittest import mock
 from common import CALIB, VAL, chosen_models, row
 
 from edgewright.export import Overrides
-from edgewright.export.candidates import Candidates
-from edgewright.export.harm import Harm
-from edgewright.export.quantise import fitting, place, quantise, ranges, rounding
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.importers.source import Source
+from edgewright.export.quantise import place, quantise, ranges, reconstruction, rounding
+from edgewright.export.quantise.sensitivity import Sensitivity
+from edgewright.export.targets.profiles import TARGETS
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.reference import bulk
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.reference.detections import throughput_mode
 
 CALIBRATION_PICTURES, PICTURES = 32, 64
 
@@ -35,7 +35,10 @@ WITHOUT = {
     "errors handed on": [mock.patch.object(rounding, "_DAMPING", 1e9)],
     "least squares": [NO_LEAST_SQUARES],
     # Weights that least squares has moved need their own bias.
-    "that and bias correction": [NO_LEAST_SQUARES, mock.patch.object(fitting, "place_weights", with_trained_bias)],
+    "that and bias correction": [
+        NO_LEAST_SQUARES,
+        mock.patch.object(reconstruction, "place_weights", with_trained_bias),
+    ],
     "layers in float": [],
 }
 
@@ -47,17 +50,17 @@ def main() -> None:
     scheme = replace(TARGETS["cpu"].scheme, fused_chains=False)
     for name, published in chosen_models(sys.argv[1:]).items():
         reference, _ = Source(published.path, Overrides(), []).reference(None, silent)
-        model = Candidates(reference, TARGETS["cpu"], None, [], []).whole
-        harm = Harm(model.pipeline("openvino", bulk()), frames)
-        whole, culprits = quantise(model, scheme, calib, 0, silent)
+        model = OneGraphBuilder(reference, TARGETS["cpu"], None, [], []).whole
+        harm = Sensitivity(model.pipeline("openvino", throughput_mode()), frames)
+        whole, sensitive = quantise(model, scheme, calib, 0, silent)
         models = [whole]
         for step, patches in WITHOUT.items():
-            found = [] if step == "layers in float" else culprits
+            found = [] if step == "layers in float" else sensitive
             with ExitStack() as stack:
                 for patch in (*patches, mock.patch("edgewright.export.quantise.search", return_value=found)):
                     stack.enter_context(patch)
                 models.append(quantise(model, replace(scheme, shifts=step != "equalisation"), calib, 0, silent)[0])
-        row(name, *(f"{harm(int8.pipeline('openvino', bulk())):.1f}" for int8 in models))
+        row(name, *(f"{harm(int8.pipeline('openvino', throughput_mode())):.1f}" for int8 in models))
 
 
 if __name__ == "__main__":

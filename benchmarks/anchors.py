@@ -20,28 +20,28 @@ import torch
 from common import CALIB, VAL, WORK, row
 
 from edgewright.export import Overrides
-from edgewright.export.candidates import Candidates
-from edgewright.export.source import Source
-from edgewright.export.stated import read_checkpoint
-from edgewright.export.targets import TARGETS
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.importers.embedded_spec import read_checkpoint
+from edgewright.export.importers.source import Source
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.models.architecture import build, full_name
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.network import normalised
 from edgewright.models.parts.layers import Classifier
 from edgewright.runtime import heads
 from edgewright.runtime.device import this_device
-from edgewright.runtime.fit import Window, fitted
+from edgewright.runtime.inference.preprocess import InputShape, preprocessed
 from edgewright.runtime.spec import Spec
+from edgewright.verify.benchmark.timing import at_work, time_in_turns
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
-from edgewright.verify.timing import at_work, race
 
 ARCHS = ("ssdlite", "efficientdet-d0", "retinanet-resnet18:512")
 CLASSES, SCORE = 90, 0.25
 
 
 def whole(spec: Spec, frame: np.ndarray) -> np.ndarray:
-    return fitted(spec, [Window(spec.input.width, spec.input.height)], frame)
+    return preprocessed(spec, [InputShape(spec.input.width, spec.input.height)], frame)
 
 
 @torch.no_grad()
@@ -105,13 +105,15 @@ def main() -> None:
     for name in options.archs:
         path, notes = made(*name.partition(":")[::2], seen[:8]), []
         reference, _ = Source(path, Overrides(), []).reference(None, silent)
-        candidates = Candidates(
+        candidates = OneGraphBuilder(
             reference, TARGETS["cpu"], calib, [item.size for item in open_dataset(CALIB).items], notes
         )
         # The search weighs layers by the boxes that they move, and these mean nothing here.
         with mock.patch("edgewright.export.quantise.search", return_value=[]):
-            ours = candidates.reduced("int8", 0, silent).model
-        times = race({"ours": at_work(ours.pipeline("openvino")), "stock": stock(path, reference.spec, seen)}, frames)
+            ours = candidates.quantised("int8", 0, silent).model
+        times = time_in_turns(
+            {"ours": at_work(ours.pipeline("openvino")), "stock": stock(path, reference.spec, seen)}, frames
+        )
         row(name, times["ours"] * 1e3, times["stock"] * 1e3, f"{times['stock'] / times['ours']:.2f}×", " ".join(notes))
 
 

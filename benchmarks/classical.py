@@ -14,8 +14,8 @@ from common import DATA, VAL, WORK, row
 
 from edgewright.export import convert
 from edgewright.runtime import Detector
-from edgewright.verify.metrics import MAX_BOXES, SCORE_FLOOR, Evaluation
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import MAX_BOXES, SCORE_FLOOR, Evaluation
 
 FACES = [DATA / "data/faces/training.xml", DATA / "data/faces/testing.xml"]
 

@@ -24,7 +24,7 @@ _BOXES, _CLASSES, _VERIFIED = 8, 600, 5
 _OPEN = """
 import sys
 from edgewright.runtime import InputError
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.datasets.sources import open_dataset
 try:
     dataset = open_dataset(sys.argv[1], pictures=sys.argv[1].endswith("png"))
     if not dataset.names:

@@ -19,8 +19,8 @@ from facenet_pytorch import MTCNN
 from edgewright.export import convert
 from edgewright.runtime import Detector
 from edgewright.runtime.device import cores
-from edgewright.verify.metrics import iou
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import iou
 
 FACES = DATA / "data/faces"
 

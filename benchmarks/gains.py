@@ -14,14 +14,14 @@ from unittest import mock
 from common import CALIB, VAL, chosen_models, row
 
 from edgewright.export import Overrides, passes
-from edgewright.export.candidates import Candidates
-from edgewright.export.model import Model
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.importers.source import Source
+from edgewright.export.model.one_graph import Model
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.runtime.device import this_device
+from edgewright.verify.benchmark.timing import at_work, time_in_turns
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
-from edgewright.verify.timing import at_work, race
 
 STEPS = ("shapes", "SiLU stand-in", "sparse head", "fold_focus", "permute_shuffles", "fit_widths")
 
@@ -32,10 +32,10 @@ def without(step: str, reference: Model) -> Model:
     sizes = [] if step == "shapes" else [item.size for item in calib.items]
     with (
         mock.patch.object(passes, "ON_CPU", tuple(p for p in passes.ON_CPU if p.__name__ != step)),
-        mock.patch("edgewright.export.sparse._WORTH", 2 if step == "sparse head" else 0.05),
+        mock.patch("edgewright.export.candidates.sparse._WORTH", 2 if step == "sparse head" else 0.05),
         mock.patch("edgewright.export.quantise.search", return_value=[]),
     ):
-        return Candidates(reference, target, calib.subset(range(4)), sizes, []).reduced("int8", 0, silent).model
+        return OneGraphBuilder(reference, target, calib.subset(range(4)), sizes, []).quantised("int8", 0, silent).model
 
 
 def main() -> None:
@@ -52,9 +52,13 @@ def main() -> None:
             if models[step].graph_for(models[step].windows[0]).to_bytes()
             == whole.graph_for(whole.windows[0]).to_bytes()
         }
-        times = race({step: at_work(m.pipeline("openvino")) for step, m in models.items() if step not in same}, frames)
+        times = time_in_turns(
+            {step: at_work(m.pipeline("openvino")) for step, m in models.items() if step not in same}, frames
+        )
         session = whole.pipeline("openvino").engine(-1).session()
-        rate = sum(whole.graph.multiply_adds().values()) / race({0: lambda _, run=session.run: run()}, frames)[0]
+        rate = (
+            sum(whole.graph.multiply_adds().values()) / time_in_turns({0: lambda _, run=session.run: run()}, frames)[0]
+        )
         row(
             name,
             *("-" if step in same else f"{times[step] / times['nothing']:.2f}×" for step in STEPS),

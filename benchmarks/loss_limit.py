@@ -19,10 +19,10 @@ import numpy as np
 from common import row
 from spoiled import load
 
-from edgewright.verify import parity, slices
-from edgewright.verify.draws import Draws
-from edgewright.verify.expected import PseudoLabels, with_fit_error
-from edgewright.verify.metrics import Evaluation
+from edgewright.verify.metrics.coco import Evaluation
+from edgewright.verify.verdict import parity, slices
+from edgewright.verify.verdict.bounds import Bootstrap
+from edgewright.verify.verdict.expected import PseudoLabels, with_fit_error
 
 PICTURES, LIMIT = 100, 1.0
 ABOUT_ONE_AND_A_HALF = 1.3, 1.7
@@ -48,7 +48,7 @@ def measure(file: Path, count: int) -> tuple[float, list[Engine]]:
     reference, random = found.pop("reference"), np.random.default_rng(0)
     found.update(faults.spoiled(found["sound"]))
     sets = [random.choice(len(truths), PICTURES, replace=False) for _ in range(4 * count)]
-    draws, own = Draws(range(PICTURES)), Evaluation(reference, truths).precision().mean()
+    draws, own = Bootstrap(range(PICTURES)), Evaluation(reference, truths).precision().mean()
     pseudo_labels, engines = [PseudoLabels(pick(reference, rows), draws) for rows in sets], []
 
     def verdict(side: Sequence, rows: np.ndarray, labelled: bool) -> str:

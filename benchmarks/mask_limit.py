@@ -13,13 +13,13 @@ import numpy as np
 from common import row
 
 from edgewright.runtime import Detections, Detector
-from edgewright.runtime.bundle import Bundle
-from edgewright.verify import parity
-from edgewright.verify.judging import as_judged
-from edgewright.verify.masked import traced
-from edgewright.verify.metrics import MAX_BOXES, SCORE_FLOOR
-from edgewright.verify.reference import bulk
-from edgewright.verify.sources import open_dataset
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import MAX_BOXES, SCORE_FLOOR
+from edgewright.verify.metrics.masked import traced
+from edgewright.verify.reference.detections import throughput_mode
+from edgewright.verify.verdict import parity
+from edgewright.verify.verdict.judging import as_judged
 
 
 def spoilt(found: Detections, how: str, amount: float, random: np.random.Generator) -> Detections:
@@ -35,7 +35,10 @@ def spoilt(found: Detections, how: str, amount: float, random: np.random.Generat
 def main() -> None:
     bundle, random = Bundle(sys.argv[1]), np.random.default_rng(0)
     dataset, variant = as_judged(bundle, open_dataset(sys.argv[2])), bundle.manifest.reference
-    pipeline, detector = bundle.pipeline(variant, "openvino", bulk()), Detector(sys.argv[1], score=SCORE_FLOOR)
+    pipeline, detector = (
+        bundle.pipeline(variant, "openvino", throughput_mode()),
+        Detector(sys.argv[1], score=SCORE_FLOOR),
+    )
     reference = [pipeline(frame, SCORE_FLOOR)[:MAX_BOXES] for frame in dataset.frames()]
     cases = {f"the {detector.result.precision} engine": [found[:MAX_BOXES] for found in detector.map(dataset.frames())]}
     for how, amounts in {

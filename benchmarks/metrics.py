@@ -20,10 +20,11 @@ from common import row
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from edgewright.verify import evaluate, parity
-from edgewright.verify.metrics import Evaluation
-from edgewright.verify.results import read_results
-from edgewright.verify.sources import open_dataset
+from edgewright.verify import evaluate
+from edgewright.verify.datasets.result_files import read_results
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import Evaluation
+from edgewright.verify.verdict import parity
 
 PICTURES, BOXES = 5000, 100
 # Classes, and mean objects a picture.

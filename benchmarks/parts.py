@@ -21,13 +21,13 @@ from edgewright.models import checkpoint
 from edgewright.models.training import train
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.detections import Detections
-from edgewright.runtime.hosts.hands import SOURCES, Hands
+from edgewright.runtime.hosts.classical.hands import SOURCES, Hands
 from edgewright.runtime.hosts.margins import as_scores
-from edgewright.runtime.nms import nms
-from edgewright.verify.draws import Draws, Estimate
-from edgewright.verify.metrics import Evaluation, iou
-from edgewright.verify.reference import scored
-from edgewright.verify.sources import open_dataset
+from edgewright.runtime.inference.nms import nms
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import Evaluation, iou
+from edgewright.verify.reference.detections import scored
+from edgewright.verify.verdict.bounds import Bootstrap, Estimate
 
 
 def trained(arch: str, data: Path, size: int | None) -> tuple:
@@ -61,7 +61,7 @@ def dpm(data: Path, test: Path, size: int | None) -> None:
         sides.append(
             evaluated(arch, *zip(*((scored(detect, frame), truth) for _, frame, truth in pictures), strict=True))
         )
-    gain = Draws([item.unit for item in pictures.items]).map_drop(*sides)[2]
+    gain = Bootstrap([item.unit for item in pictures.items]).map_drop(*sides)[2]
     print(f"{len(pictures)} pictures, {sides[0].objects.sum()} objects; parts add {bounds(gain)} points of mAP")
 
 
@@ -83,7 +83,7 @@ def hands(data: Path, test: Path, size: int | None) -> None:
         overlaps.append(np.array([iou(each.xyxy, truth.xyxy[~truth.crowd]).max(0, initial=0) for each in own]))
         counts.append(list(map(len, own)))
         truths.append(truth)
-    draws, objects = Draws([item.unit for item in pictures.items]), np.array([x.shape[1] for x in overlaps])
+    draws, objects = Bootstrap([item.unit for item in pictures.items]), np.array([x.shape[1] for x in overlaps])
     print(f"{len(pictures)} pictures, {objects.sum()} hands; boxes a picture of {names}: {np.mean(counts, 0).round(1)}")
     for least in (0.5, 0.7):
         hits = np.array([(x >= least).sum(1) for x in overlaps])

@@ -134,7 +134,7 @@ def modelopt(model: Published, python: str) -> stock.Stock:
     )
     cap = functools.partial(resource.setrlimit, resource.RLIMIT_DATA, (MODELOPT_BYTES,) * 2)
     subprocess.run([python, "-c", script, source, pictures, result], check=True, preexec_fn=cap, stdout=sys.stderr)
-    return on_onnxruntime(model, result, literal=True)
+    return on_onnxruntime(model, result, unoptimised=True)
 
 
 def main() -> None:

@@ -17,8 +17,8 @@ from common import DATA, VAL
 
 from edgewright.runtime import Detector
 from edgewright.runtime.hosts import base, pooling, rcnn, selective
-from edgewright.runtime.nms import areas, intersections
-from edgewright.verify.sources import open_dataset
+from edgewright.runtime.inference.nms import areas, intersections
+from edgewright.verify.datasets.sources import open_dataset
 
 
 def ours(frame: np.ndarray, side: int, count: int) -> np.ndarray:

@@ -31,9 +31,9 @@ from edgewright.export import convert
 from edgewright.models import checkpoint
 from edgewright.runtime import Detections, Detector
 from edgewright.runtime.device import cores, this_device
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.metrics import Evaluation
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import Evaluation
 
 FOLDER, SCORE = WORK / "regions", 0.25
 # For each: how many frames are timed, and the background's extra logit, which leaves a usual number of boxes.

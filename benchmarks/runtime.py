@@ -25,7 +25,7 @@ from common import CALIB, MODELS, VAL, WORK, row
 
 from edgewright.runtime import Detections, Detector
 from edgewright.runtime.device import this_device
-from edgewright.runtime.media import read_picture
+from edgewright.runtime.io.media import read_picture
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 sys.path.append(str(TESTS))

@@ -21,7 +21,7 @@ from common import CALIB, VAL, VIDEO, WORK, Published, chosen_models, row
 from edgewright.runtime import Detector
 from edgewright.runtime.device import this_device
 from edgewright.verify import bench, verify
-from edgewright.verify.timing import race
+from edgewright.verify.benchmark.timing import time_in_turns
 
 # A shared machine's speed changes within seconds, so short races are repeated, and the middle one counts.
 FRAMES, ROUNDS, RACES = 48, 3, 11
@@ -73,9 +73,9 @@ def measure(name: str, model: Published, pictures: list[Path]) -> list[float]:
     general, fixed = (Detector(path) for path in paths)
     cells, ratios = [], []
     for ours, frames in ((general, mixed), (fixed, wide)):
-        heat = race(rivals, frames)
+        heat = time_in_turns(rivals, frames)
         fastest = min(rivals, key=heat.__getitem__)
-        races = [race({"stock": rivals[fastest], "ours": ours}, frames, ROUNDS) for _ in range(RACES)]
+        races = [time_in_turns({"stock": rivals[fastest], "ours": ours}, frames, ROUNDS) for _ in range(RACES)]
         times = sorted(races, key=lambda times: times["stock"] / times["ours"])[RACES // 2]
         ratios.append(times["stock"] / times["ours"])
         cells += [times["stock"] * 1000, times["ours"] * 1000, f"{ratios[-1]:.2f}×"]
@@ -86,7 +86,7 @@ def measure(name: str, model: Published, pictures: list[Path]) -> list[float]:
     low = Detector(paths[0], score=0.01)
     crowded = max(mixed, key=lambda frame: len(low(frame)))
     empty = np.full_like(crowded, 128)
-    load = race({"crowded": low, "empty": lambda _: low(empty)}, [crowded] * 8)
+    load = time_in_turns({"crowded": low, "empty": lambda _: low(empty)}, [crowded] * 8)
     start, memory = sorted(first_boxes(paths[0], pictures[0]) for _ in range(3))[1]
     shipped = ", ".join(f"{detector.result.precision} {detector.verdict}" for detector in (general, fixed))
     host = f"{1 - stages['engine'] / sum(stages.values()):.0%}"

@@ -20,18 +20,19 @@ import onnx
 from onnx import numpy_helper
 
 from edgewright.runtime import Detections, engines
-from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.decode import Decoder
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.engines import Settings
-from edgewright.runtime.fit import Canvas, Window, choose, to_frame
-from edgewright.runtime.nms import nms
-from edgewright.verify.agreement import astray
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.judging import as_judged
-from edgewright.verify.metrics import MAX_BOXES, SCORE_FLOOR, Truth
-from edgewright.verify.reference import scored
-from edgewright.verify.sources import open_dataset
-from edgewright.verify.stored import pack, unpack
+from edgewright.runtime.inference.decode import Decoder
+from edgewright.runtime.inference.nms import nms
+from edgewright.runtime.inference.preprocess import Canvas, InputShape, choose, to_frame
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import MAX_BOXES, SCORE_FLOOR
+from edgewright.verify.metrics.truth import Truth
+from edgewright.verify.reference.detections import scored
+from edgewright.verify.reference.stored import pack, unpack
+from edgewright.verify.verdict.agreement import astray
+from edgewright.verify.verdict.judging import as_judged
 
 Outputs = dict[str, np.ndarray]
 # The doses of each fault are those that disagree with the sound engine by about so many percent.
@@ -80,7 +81,7 @@ class Int8:
         self._bundle = bundle
         self._variant = next(variant for variant in bundle.manifest.variants if variant.precision == "int8")
         self._spec = replace(bundle.manifest.spec, input=self._variant.input)
-        self._windows = [Window(graph.width, graph.height) for graph in self._variant.graphs]
+        self._windows = [InputShape(graph.width, graph.height) for graph in self._variant.graphs]
         self._sparse = bundle.arrays(self._variant.sparse_head)
         self._sessions: dict[tuple, tuple] = {}
         self._decoders: dict[int, tuple[Outputs, Decoder]] = {}

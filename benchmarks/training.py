@@ -20,12 +20,14 @@ import numpy as np
 from common import DATA, WORK, row
 
 from edgewright.runtime import Detections
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.device import cores, this_device
-from edgewright.verify import bench, reference, sources
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.metrics import Evaluation
+from edgewright.verify import bench
+from edgewright.verify.datasets import sources
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.metrics.coco import Evaluation
 from edgewright.verify.progress import silent
+from edgewright.verify.reference import detections
 
 
 def edgewright(*arguments: object) -> dict:
@@ -64,7 +66,9 @@ def ours(arch: str, data: Path, sets: dict[str, Dataset], options: argparse.Name
     unseen = replace(last, items=[item for name, part in sets.items() if name != "train" for item in part.items])
     both, alone = [], []
     for variant in (bundle.manifest.reference, bundle.manifest.variants[0]):
-        found, _ = reference.run(bundle.pipeline(variant, "openvino", reference.bulk()), unseen, "", silent)
+        found, _ = detections.run(
+            bundle.pipeline(variant, "openvino", detections.throughput_mode()), unseen, "", silent
+        )
         both.append(scores(found, unseen)[1])
         alone.append(scores(found[-len(last) :], last))
     fps = bench(bundle.folder, calib).fps

@@ -23,7 +23,7 @@ from peers import coco_map, labels
 
 from edgewright.runtime import Detector
 from edgewright.runtime.device import this_device
-from edgewright.verify.timing import race
+from edgewright.verify.benchmark.timing import time_in_turns
 
 NAME, WIDTH, HEIGHT = "facebook/detr-resnet-50", 640, 480
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -109,7 +109,9 @@ def main() -> None:
     ours = Detector(bundle())
     maps, name = scores(ours), f"edgewright, {ours.result.precision}"
     rivals = {"float, in OpenVINO": stock(stock_float()), "NNCF, transformer mode": stock(nncf_model()), name: ours}
-    times = race(rivals, [cv2.imread(str(path)) for path in sorted((VAL / "images").iterdir())[:FRAMES]], ROUNDS)
+    times = time_in_turns(
+        rivals, [cv2.imread(str(path)) for path in sorted((VAL / "images").iterdir())[:FRAMES]], ROUNDS
+    )
     print(this_device())
     row("", "mAP", "drop", "ms")
     for (name, seconds), score in zip(times.items(), maps, strict=True):

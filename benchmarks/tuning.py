@@ -17,23 +17,23 @@ import numpy as np
 from common import CALIB, VAL, chosen_models, row
 
 from edgewright.export import Overrides
-from edgewright.export.candidates import Candidates
-from edgewright.export.model import Model
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.importers.source import Source
+from edgewright.export.model.one_graph import Model
 from edgewright.export.quantise import silu
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.export.tuning import tune
 from edgewright.runtime.device import this_device
 from edgewright.runtime.engines import Settings
-from edgewright.verify import parity
-from edgewright.verify.classes import relabel
+from edgewright.verify.benchmark.timing import at_work
+from edgewright.verify.datasets.classes import relabel
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.reference import bulk, run
-from edgewright.verify.sources import open_dataset
-from edgewright.verify.timing import at_work
+from edgewright.verify.reference.detections import run, throughput_mode
+from edgewright.verify.verdict import parity
 
 
-def hard_swish(candidates: Candidates) -> Model:
+def hard_swish(candidates: OneGraphBuilder) -> Model:
     """The stand-in for SiLU, with the slopes and offsets around its hard-swish held where they do nothing."""
     chain = silu._chain
 
@@ -45,7 +45,7 @@ def hard_swish(candidates: Candidates) -> Model:
     with ExitStack() as stack:
         stack.enter_context(mock.patch("edgewright.export.quantise._SILU_WORTH", np.inf))
         stack.enter_context(mock.patch.multiple(silu, _chain=held, _START=(1.0, 0, 1, 0, 0, 1, 1, 0)))
-        model = candidates.reduced("int8", 0, silent).rounded
+        model = candidates.quantised("int8", 0, silent).rounded
     graph = model.graph
     for node in graph.nodes:
         value = graph.constants.get(node.inputs[-1])
@@ -77,14 +77,14 @@ def main() -> None:
     reference, _ = Source(published.path, Overrides(), []).reference(None, silent)
     calib, names = open_dataset(CALIB).subset(range(arguments.pictures)), reference.spec.names
     val, sizes = relabel(open_dataset(VAL), names, names), [item.size for item in calib.items]
-    candidates = Candidates(reference, target, calib, sizes, [])
-    plain = hard_swish(candidates) if arguments.hard_swish else candidates.reduced("int8", 0, silent).rounded
+    candidates = OneGraphBuilder(reference, target, calib, sizes, [])
+    plain = hard_swish(candidates) if arguments.hard_swish else candidates.quantised("int8", 0, silent).rounded
     print(this_device())
-    expected, truths = run(reference.pipeline("openvino", bulk()), val, "", silent)
+    expected, truths = run(reference.pipeline("openvino", throughput_mode()), val, "", silent)
 
     def judge(label: str, model: Model, second_try: bool) -> None:
         engine = target.engines[0] if target.here else "onnxruntime"
-        found, _ = run(model.pipeline(engine, replace(bulk(), literal=not target.here)), val, "", silent)
+        found, _ = run(model.pipeline(engine, replace(throughput_mode(), unoptimised=not target.here)), val, "", silent)
         units = range(len(val))
         first, second = (parity.judge(expected, found, x, units, names, 1.0, second_try) for x in (truths, None))
         row(label, first.drop, first.drop_interval[1], first.verdict, second.disagreement, second.verdict)
@@ -98,7 +98,11 @@ def main() -> None:
     if arguments.hard_swish:
         # Only its structure matters here.
         with mock.patch("edgewright.export.quantise.search", return_value=[]):
-            usual = Candidates(reference, target, calib.subset(range(4)), sizes, []).reduced("int8", 0, silent).rounded
+            usual = (
+                OneGraphBuilder(reference, target, calib.subset(range(4)), sizes, [])
+                .quantised("int8", 0, silent)
+                .rounded
+            )
         row("ms a frame, usual and hard-swish", *milliseconds([usual, tuned.model], list(val.frames(8))))
 
 

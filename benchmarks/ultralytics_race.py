@@ -24,13 +24,13 @@ import numpy as np
 from common import CALIB, VAL, WORK, row
 
 from edgewright.export import Overrides
-from edgewright.export.candidates import Candidates
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.importers.source import Source
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.runtime.device import this_device
+from edgewright.verify.benchmark.timing import at_work, time_in_turns
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
-from edgewright.verify.timing import at_work, race
 
 # Only the graphs' structure matters here.
 CALIBRATION_PICTURES, FRAMES = 4, 16
@@ -80,10 +80,12 @@ def main() -> None:
         reference, _ = Source(path, Overrides(), []).reference(None, silent)
         cells = []
         for frames, sizes in cases:
-            candidates = Candidates(reference, TARGETS["cpu"], calib.subset(range(CALIBRATION_PICTURES)), sizes, [])
+            candidates = OneGraphBuilder(
+                reference, TARGETS["cpu"], calib.subset(range(CALIBRATION_PICTURES)), sizes, []
+            )
             with mock.patch("edgewright.export.quantise.search", return_value=[]):
-                ours = at_work(candidates.reduced("int8", 0, silent).model.pipeline("openvino"))
-            times = np.array(list(race({"theirs": theirs, "ours": ours}, frames).values())) * 1000
+                ours = at_work(candidates.quantised("int8", 0, silent).model.pipeline("openvino"))
+            times = np.array(list(time_in_turns({"theirs": theirs, "ours": ours}, frames).values())) * 1000
             cells += [*times.tolist(), f"{times[0] / times[1]:.2f}×"]
         row(name, *cells)
 

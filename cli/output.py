@@ -17,7 +17,7 @@ from rich.text import Text
 from edgewright.cli.options import print_json, printable, say
 
 if TYPE_CHECKING:
-    from edgewright.runtime.record import Result
+    from edgewright.runtime.bundle.result import Result
     from edgewright.verify import Report, Timing
     from edgewright.verify.progress import Progress
 
@@ -46,7 +46,7 @@ def progress(shown: bool = True) -> Iterator[Progress]:
 
 def report(found: Report, as_json: bool) -> None:
     if as_json:
-        from edgewright.runtime.record import plain
+        from edgewright.runtime.bundle.result import plain
 
         return print_json(plain(found))
     results = [*found.rejected, *found.targets, *found.also]

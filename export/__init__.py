@@ -12,10 +12,10 @@ for _module in ("onnxruntime", "onnx"):
     require(_module, "export")
 
 from edgewright.export.comparing import compare  # noqa: E402
-from edgewright.export.conventions import Overrides  # noqa: E402
 from edgewright.export.conversion import convert  # noqa: E402
+from edgewright.export.custom_model import DECODED, describe  # noqa: E402
 from edgewright.export.evaluation import evaluate_model  # noqa: E402
-from edgewright.export.foreign import verify_engine  # noqa: E402
-from edgewright.export.own import DECODED, describe  # noqa: E402
+from edgewright.export.external import verify_engine  # noqa: E402
+from edgewright.export.importers.conventions import Overrides  # noqa: E402
 
 __all__ = ["DECODED", "Overrides", "compare", "convert", "describe", "evaluate_model", "verify_engine"]

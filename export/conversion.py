@@ -7,16 +7,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from edgewright.export.holding import Shelf
-from edgewright.export.publishing import new_bundle
-from edgewright.export.request import Options
+from edgewright.export.calibration.frame_cache import FrameCache
+from edgewright.export.options import Options
 from edgewright.export.steps.build import build
 from edgewright.export.steps.load import load
 from edgewright.export.steps.prepare_data import prepare_data
 from edgewright.export.steps.select import select
 from edgewright.export.steps.write import write
-from edgewright.export.write import Draft
-from edgewright.runtime.bundle import Bundle
+from edgewright.export.writing.draft import Draft
+from edgewright.export.writing.publishing import new_bundle
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress, silent
 from edgewright.verify.report import with_pages
@@ -30,7 +30,7 @@ def convert(
     The `options` are the fields of `Options`, such as `calib`, `data`, `targets` and `precision`.
     """
     asked = Options(**options)
-    with new_bundle(Path(output)) as folder, closing(Shelf(folder, progress)) as cache:
+    with new_bundle(Path(output)) as folder, closing(FrameCache(folder, progress)) as cache:
         draft = Draft(folder, destination=Path(output))
         inputs = load(Path(model), asked)
         data = prepare_data(inputs, cache, progress)

@@ -13,14 +13,14 @@ import numpy as np
 from edgewright import calib_data
 from edgewright.calib_data import conveyor
 from edgewright.export.conversion import convert
-from edgewright.export.stated import compact_onnx
+from edgewright.export.importers.embedded_spec import compact_onnx
 from edgewright.runtime import Detector
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import claimed, is_empty, new_file
-from edgewright.runtime.media import read_picture
-from edgewright.verify import timing
+from edgewright.runtime.io.files import claimed, is_empty, new_file
+from edgewright.runtime.io.media import read_picture
+from edgewright.verify.benchmark import timing
 from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress, silent
 
@@ -55,7 +55,7 @@ def _fill(folder: Path, retrain: bool, progress: Progress) -> Demo:
     bundle, detector = Bundle(report.bundle), Detector(report.bundle)
     frames = [read_picture(path) for path in sorted(calib_data.SAMPLES.glob("*.jpg"))]
     plain = bundle.pipeline(bundle.manifest.reference, report.targets[0].engine, Settings(), cached=False)
-    seconds = timing.race({"float": timing.at_work(plain), "shipped": detector}, frames * 4, 9)
+    seconds = timing.time_in_turns({"float": timing.at_work(plain), "shipped": detector}, frames * 4, 9)
     drawn = [detector(frame).draw(frame) for frame in frames]
     picture = folder / "detections.jpg"
     with new_file(picture) as draft:

@@ -11,19 +11,19 @@ from typing import Any
 
 import onnx
 
-from edgewright.export.conventions import Overrides
-from edgewright.export.external import nodes_of
-from edgewright.export.graph import Graph
-from edgewright.export.hosted.candidates import refusal
-from edgewright.export.hosted.model import HostedModel
-from edgewright.export.lowering import refusals
-from edgewright.export.read import MAX_BYTES, read_onnx
-from edgewright.export.source import Source
-from edgewright.export.stated import is_checkpoint
-from edgewright.export.targets import TARGETS
+from edgewright.export.candidates.multi_stage import refusal
+from edgewright.export.graph.core import Graph
+from edgewright.export.importers.conventions import Overrides
+from edgewright.export.importers.embedded_spec import is_checkpoint
+from edgewright.export.importers.external_data import nodes_of
+from edgewright.export.importers.onnx_file import MAX_BYTES, read_onnx
+from edgewright.export.importers.source import Source
+from edgewright.export.model.multi_stage import MultiStageModel
+from edgewright.export.targets.lowering import refusals
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.runtime.errors import InputError
-from edgewright.verify.assumptions import assumed_sentence
 from edgewright.verify.progress import silent
+from edgewright.verify.verdict.assumptions import assumed_sentence
 
 # Tensors of these types hold shapes, indexes and masks, not weights.
 _NOT_WEIGHTS = (onnx.TensorProto.INT64, onnx.TensorProto.BOOL, onnx.TensorProto.STRING)
@@ -46,7 +46,7 @@ def describe_model(model: str | os.PathLike[str], overrides: Overrides | None = 
         spec = reference.spec
         facts.update(family=source.family, input=str(spec.input), classes=spec.names, guessed=spec.guessed)
         facts["assumed"] = assumed_sentence(spec, "a verdict")
-        if isinstance(reference, HostedModel):
+        if isinstance(reference, MultiStageModel):
             return _hosted(path, reference) | facts
         targets = refusals(reference.graph)
         if own is None:
@@ -70,7 +70,7 @@ def describe_model(model: str | os.PathLike[str], overrides: Overrides | None = 
     }
 
 
-def _hosted(path: Path, model: HostedModel) -> dict[str, Any]:
+def _hosted(path: Path, model: MultiStageModel) -> dict[str, Any]:
     """All of its stages together, each run once."""
     protos = {name: graph.to_onnx().graph for name, graph in model.stages.items()}
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Sequence
 
-from edgewright.export.conventions import Overrides
-from edgewright.export.source import Source
+from edgewright.export.importers.conventions import Overrides
+from edgewright.export.importers.source import Source
 from edgewright.verify import evaluation
-from edgewright.verify.classes import relabel
+from edgewright.verify.datasets.classes import relabel
 from edgewright.verify.progress import Progress, silent
-from edgewright.verify.reference import bulk
+from edgewright.verify.reference.detections import throughput_mode
 
 
 def evaluate_model(
@@ -31,4 +31,6 @@ def evaluate_model(
     dataset = relabel(dataset, source.names, source.kept_names)
     reference, how = source.reference(dataset, progress, calibrating=False, judging=False)
     dataset = replace(dataset, notes=[*dataset.notes, how])
-    return evaluation.score(reference.pipeline("openvino", bulk()), dataset, progress, Path(model).name, **options)
+    return evaluation.score(
+        reference.pipeline("openvino", throughput_mode()), dataset, progress, Path(model).name, **options
+    )

@@ -1,45 +1,53 @@
-"""Weights that an ONNX file keeps in other files."""
+"""Judging another tool's engine against a model's own file."""
 
 from __future__ import annotations
 
-import math
+import os
+import tempfile
+from importlib.metadata import version
 from pathlib import Path
-from typing import Iterator
+from typing import Sequence
 
-import onnx
-
+from edgewright.export.importers.conventions import Overrides
+from edgewright.export.importers.embedded_spec import is_checkpoint
+from edgewright.export.importers.source import Source
+from edgewright.export.writing.draft import Draft
+from edgewright.runtime.bundle.manifest import Manifest
 from edgewright.runtime.errors import InputError
+from edgewright.verify.datasets.classes import relabel
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.external.verdict import EngineUnderTest
+from edgewright.verify.outcome import Report
+from edgewright.verify.progress import Progress, silent
 
 
-def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """Those of branches and loops too."""
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from nodes_of(attribute.g)
-
-
-def load_external(model: onnx.ModelProto, path: Path, limit: int) -> None:
-    """Take in the weights, if they lie in the model's folder and come to at most `limit` bytes."""
-    attributes = [attribute for node in nodes_of(model.graph) for attribute in node.attribute]
-    held = [*model.graph.initializer, *(tensor for a in attributes for tensor in (a.t, *a.g.initializer))]
-    tensors = [tensor for tensor in held if tensor.data_location == onnx.TensorProto.EXTERNAL]
-    sizes = [abs(math.prod(t.dims)) * onnx.helper.tensor_dtype_to_np_dtype(t.data_type).itemsize for t in tensors]
-    if sum(sizes) > limit:
-        raise InputError(f"{path}: with its external weights, larger than the limit of 1 GiB")
-    # In Hugging Face's cache, the model and its weights are both links into one other folder.
-    folders = {path.absolute().parent.resolve(), path.resolve().parent}
-    for tensor, size in zip(tensors, sizes):
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        file = path.parent / entries["location"]
-        if folders.isdisjoint(file.resolve().parents):
-            raise InputError(f"{path}: its weights, {entries['location']}, lie outside its folder, and are not read")
-        if not file.is_file():
-            raise InputError(f"{path}: its weights are in {entries['location']}, which is not beside it")
-        with file.open("rb") as stream:
-            stream.seek(int(entries.get("offset", 0)))
-            tensor.raw_data = stream.read(size)
-        if len(tensor.raw_data) < size:
-            raise InputError(f"{file}: ends before the weights {tensor.name}; copy it again")
-        tensor.ClearField("data_location")
-        tensor.ClearField("external_data")
+def verify_engine(
+    engine: str | os.PathLike[str],
+    reference: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    max_drop: float = 1.0,
+    runtime: str | None = None,
+    pixels: str | None = None,
+    classes: Sequence[str] | None = None,
+    overrides: Overrides | None = None,
+    report: str | os.PathLike[str] | None = None,
+    report_pictures: bool = True,
+    progress: Progress = silent,
+) -> Report:
+    """Judge and time an engine against the model that it was made from. Nothing is written but `report`."""
+    candidate = EngineUnderTest(Path(engine), max_drop, runtime, pixels, report, report_pictures)
+    dataset = open_dataset(data, split)
+    source = Source(Path(reference), overrides or Overrides(), [dataset], classes)
+    if source.multi_stage:
+        raise InputError(f"{reference}: a program on the host runs it, so no single engine can stand for it")
+    dataset = relabel(dataset, source.names, source.kept_names)
+    model, how = source.reference(dataset, progress, calibrating=False)
+    made = {"edgewright": version("edgewright"), "model": source.path.name, "model_sha256": source.digest}
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Draft(Path(folder))
+        stored = draft.add_reference(model, dataset, dataset.notes)
+        bundle = draft.open(Manifest(model.spec, stored, (), source.names, None, max_drop, made, {}))
+        dataset.notes.insert(0, f"reference's {how}")
+        return candidate.against(bundle, dataset, progress, None if is_checkpoint(source.path) else source.path)

@@ -16,7 +16,7 @@ from edgewright.models.architecture import build
 from edgewright.models.network import Network
 from edgewright.models.parts.limits import at_most
 from edgewright.runtime.errors import InputError, gist
-from edgewright.runtime.files import new_file
+from edgewright.runtime.io.files import new_file
 from edgewright.runtime.spec import Spec
 
 FORMAT = 3

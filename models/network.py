@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from edgewright.models.parts.backbone import Backbone
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.spec import Head, Input, Spec
-from edgewright.verify.classes import placeholders
+from edgewright.verify.datasets.classes import placeholders
 
 MAX_SIDE = 4096
 

@@ -13,17 +13,17 @@ from typing import Any, Iterable, Iterator, Sequence, overload
 
 import numpy as np
 
-from edgewright.runtime import watch as watching
+from edgewright.runtime.bundle import watch as watching
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import ClosedError, InputError
-from edgewright.runtime.frames import Frame, as_bgr
+from edgewright.runtime.inference.filtering import SCORE, BoxFilter, Classes, FilterOptions, Score
+from edgewright.runtime.inference.pipeline import overlapped
+from edgewright.runtime.inference.tiles import MIN_SIDE
+from edgewright.runtime.io.frames import Frame, as_bgr
 from edgewright.runtime.loaded import Loaded
-from edgewright.runtime.pipeline import overlapped
-from edgewright.runtime.record import Result
-from edgewright.runtime.rules import SCORE, Classes, Rules, Score, Wishes
 from edgewright.runtime.spec import COLORS
 from edgewright.runtime.streams import Sources, Stream, plan
-from edgewright.runtime.tiles import MIN_SIDE
 
 _log = logging.getLogger("edgewright")
 
@@ -68,9 +68,9 @@ class Detector:
         self._folder = folder = [Path(bundle).absolute()]
         stamp = watching.stamp(folder[0]) if watch else []
         loaded = watching.one_version(folder[0], lambda: Loaded(bundle, *self._opening))
-        rules = loaded.rules(Wishes(score, iou, None, agnostic, soft).but(None, classes))
+        rules = loaded.rules(FilterOptions(score, iou, None, agnostic, soft).but(None, classes))
         # One attribute, read once for each frame, so that no frame mixes two bundles.
-        self._state: tuple[Loaded, Rules] | None = loaded, rules
+        self._state: tuple[Loaded, BoxFilter] | None = loaded, rules
         self._changing, self._closed = threading.RLock(), threading.Event()
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         if watch:
@@ -99,7 +99,7 @@ class Detector:
 
     @property
     def score(self) -> Score:
-        return self._open()[1].wishes.score
+        return self._open()[1].options.score
 
     @score.setter
     def score(self, score: Score) -> None:
@@ -141,7 +141,7 @@ class Detector:
         """One frame. With `crowded` it shares the cores with other threads' frames, for a higher total rate."""
         loaded, rules = self._state or self._open()
         if score is not None or classes is not None:
-            rules = loaded.rules(rules.wishes.but(score, classes))
+            rules = loaded.rules(rules.options.but(score, classes))
         return loaded.detect(as_bgr(frame, color or self._color), rules, self._tile, crowded)
 
     def map(
@@ -151,7 +151,7 @@ class Detector:
 
         A few frames are read ahead, so an array may not be reused until its result has come.
         """
-        wanted = Wishes().but(None, classes).classes
+        wanted = FilterOptions().but(None, classes).classes
         return overlapped(lambda frame: self.detect(frame, score, wanted, crowded=True), frames, self.workers)
 
     def stream(self, source: Sources, *, wait: bool = False, timeout: float = 5.0) -> Stream:
@@ -172,7 +172,7 @@ class Detector:
         with self._changing:
             (old, rules), folder = self._open(), self._folder[0] if bundle is None else Path(bundle).absolute()
             new = watching.one_version(folder, lambda: Loaded(folder, *self._opening))
-            rules = new.rules(rules.wishes)
+            rules = new.rules(rules.options)
             new.warm(old)
             self._state, self._folder[0] = (new, rules), folder
         _log.info("Loaded %s: %s %s, %s", folder, new.result.engine, new.result.precision, new.result.verdict)
@@ -195,7 +195,7 @@ class Detector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self) -> tuple[Loaded, Rules]:
+    def _open(self) -> tuple[Loaded, BoxFilter]:
         state = self._state
         if state is None:
             raise ClosedError(f"{self._folder[0]}: its Detector is closed")
@@ -204,7 +204,7 @@ class Detector:
     def _wish(self, **changes: Any) -> None:
         with self._changing:
             loaded, rules = self._open()
-            self._state = loaded, loaded.rules(replace(rules.wishes, **changes))
+            self._state = loaded, loaded.rules(replace(rules.options, **changes))
 
 
 def _tile_size(tile: int | Sequence[int] | None) -> tuple[int, int] | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.frames import Frame, as_bgr
+from edgewright.runtime.io.frames import Frame, as_bgr
 
 ARCFACE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
 """InsightFace's template, at 112 by 112: the eyes, the nose and the corners of the mouth, from the left."""

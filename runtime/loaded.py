@@ -8,17 +8,17 @@ from typing import Iterable
 
 import numpy as np
 
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
+from edgewright.runtime.bundle.trust import trusted
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.device import cores
 from edgewright.runtime.engines import ENGINES, Settings
 from edgewright.runtime.errors import BundleError, InputError
-from edgewright.runtime.pipeline import overlapped
-from edgewright.runtime.record import Record
-from edgewright.runtime.rules import Rules, Wishes
-from edgewright.runtime.standalone import NMS_INSIDE, Standalone
-from edgewright.runtime.tiles import tiled
-from edgewright.runtime.trust import trusted
+from edgewright.runtime.inference.filtering import BoxFilter, FilterOptions
+from edgewright.runtime.inference.pipeline import overlapped
+from edgewright.runtime.inference.standalone import NMS_INSIDE, Standalone
+from edgewright.runtime.inference.tiles import tiled
 
 # Small detectors gain little from more frames in flight, and each costs memory.
 _MAX_STREAMS = 8
@@ -45,12 +45,12 @@ class Loaded:
         self.spec = self._alone.spec
         self.names = list(self.spec.names)
 
-    def rules(self, wishes: Wishes) -> Rules:
-        if isinstance(self._alone, Standalone) and (wishes.iou is not None or wishes.agnostic or wishes.soft):
+    def rules(self, options: FilterOptions) -> BoxFilter:
+        if isinstance(self._alone, Standalone) and (options.iou is not None or options.agnostic or options.soft):
             raise InputError(NMS_INSIDE)
-        return Rules(wishes, self.names)
+        return BoxFilter(options, self.names)
 
-    def detect(self, frame: np.ndarray, rules: Rules, tile: tuple[int, int] | None, crowded: bool) -> Detections:
+    def detect(self, frame: np.ndarray, rules: BoxFilter, tile: tuple[int, int] | None, crowded: bool) -> Detections:
         """A frame that is not `crowded` by others in flight gets all the cores."""
         if tile is None:
             pipeline = self._crowded if crowded else self._alone

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from edgewright.runtime.files import output_folder
-from edgewright.verify import benchmarking, verify
+from edgewright.runtime.io.files import output_folder
+from edgewright.verify import verify
+from edgewright.verify.benchmark import engines
 
 HANDED_DOWN = Path(__file__).resolve().parents[1] / "build/test-bundle"
 # Left alone, Ultralytics reports its use, installs packages, and writes to the home folder.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=tempfile.gettempdir())
 os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp()
 # Tests share the cores, so most races are upsets, and none depends on who wins.
-benchmarking._ROUNDS = 5, 6
+engines._ROUNDS = 5, 6
 
 
 @pytest.hookimpl(tryfirst=True)

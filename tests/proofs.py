@@ -19,10 +19,10 @@ from torchvision import ops
 
 from edgewright.calib_data import conveyor
 from edgewright.export import convert
-from edgewright.export.conventions import Overrides
-from edgewright.export.hosted.candidates import refusal
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS, VERSIONS, find_target
+from edgewright.export.candidates.multi_stage import refusal
+from edgewright.export.importers.conventions import Overrides
+from edgewright.export.importers.source import Source
+from edgewright.export.targets.profiles import TARGETS, VERSIONS, find_target
 from edgewright.models import checkpoint
 from edgewright.models.architecture import build, full_name
 from edgewright.models.checkpoint import Checkpoint
@@ -33,14 +33,14 @@ from edgewright.models.training.lessons import Lessons
 from edgewright.models.training.optimiser import LEARNING_RATE, Optimiser, schedule
 from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.validation import pipeline
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.engines import NO_GRAPH, Settings
 from edgewright.runtime.engines.plan import Library
-from edgewright.runtime.fit import Window, fitted, place
-from edgewright.verify.metrics import Evaluation
+from edgewright.runtime.inference.preprocess import InputShape, place, preprocessed
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import Evaluation
 from edgewright.verify.progress import silent
-from edgewright.verify.reference import scored
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.reference.detections import scored
 
 REGISTERED = {
     path.stem: yaml.safe_load(path.read_bytes())
@@ -159,7 +159,7 @@ def learnt(entry, folder, steps):
     for index, (_, frame, truth) in enumerate(dataset):
         height, width = frame.shape[:2]
         x, y, across, down = place(spec, width, height)
-        frames.append(fitted(spec, [Window(spec.input.width, spec.input.height)], frame)[0].copy())
+        frames.append(preprocessed(spec, [InputShape(spec.input.width, spec.input.height)], frame)[0].copy())
         xyxy = truth.xyxy * ([across / width, down / height] * 2) + [x, y] * 2
         boxes.append((np.full(len(xyxy), index), xyxy.astype(np.float32), truth.labels))
     pixels = normalised(torch.from_numpy(np.stack(frames)), spec.input)

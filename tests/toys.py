@@ -12,7 +12,7 @@ class Toy:
     def __init__(self, height=64, width=96, seed=0):
         # Imported late, so that tests on Python 3.8 can use the rest of this module.
         pytest.importorskip("onnx")
-        from edgewright.export.graph import Graph
+        from edgewright.export.graph.core import Graph
 
         self.graph = Graph([], {}, {"input": ((1, 3, height, width), np.dtype(np.float32))}, [])
         self.random = np.random.default_rng(seed)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from edgewright.runtime.bundle import Bundle, Variant
-from edgewright.runtime.record import all_results, plain
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.manifest import Variant
+from edgewright.runtime.bundle.record import all_results
+from edgewright.runtime.bundle.result import plain
 
 
 def describe_bundle(folder: str | os.PathLike[str]) -> dict[str, Any]:

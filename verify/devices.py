@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.precedence import overturns
+from edgewright.runtime.bundle.record import Record, all_results, devices
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.record import Record, Result, all_results, devices
-from edgewright.runtime.standing import overturns
 
 
 def verdicts(bundle: str | os.PathLike[str], *copies: str | os.PathLike[str]) -> list[Result]:

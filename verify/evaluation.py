@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Sequence
 
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.pipeline import Pipeline
-from edgewright.runtime.record import Record
-from edgewright.verify.assumptions import assumed_sentence
-from edgewright.verify.dataset import FRACTIONS, Dataset
-from edgewright.verify.judging import as_judged
-from edgewright.verify.metrics import Truth
+from edgewright.runtime.inference.pipeline import Pipeline
+from edgewright.verify.datasets.dataset import FRACTIONS, Dataset
+from edgewright.verify.datasets.result_files import is_results, read_results
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.scores import Scores, measure
+from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.progress import Progress, silent
-from edgewright.verify.reference import bulk, run
+from edgewright.verify.reference.detections import run, throughput_mode
 from edgewright.verify.report import REPORT, check_replaceable, write_scores
-from edgewright.verify.results import is_results, read_results
-from edgewright.verify.scores import Scores, measure
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.verdict.assumptions import assumed_sentence
+from edgewright.verify.verdict.judging import as_judged
 
 
 def evaluate(
@@ -45,7 +45,7 @@ def evaluate(
             raise InputError(f"{path}: is a bundle, and --boxes and --names describe results")
         variant, engine, _ = Record(bundle).allowed(target)[0]
         dataset = as_judged(bundle, labelled(data, split))
-        return score(bundle.pipeline(variant, engine, bulk()), dataset, progress, name, **options)
+        return score(bundle.pipeline(variant, engine, throughput_mode()), dataset, progress, name, **options)
     chosen, dataset = Options(**options), labelled(data, split, pictures=False)
     found = read_results(path, dataset, boxes, names)
     truths = [item.truth for item in dataset.items if item.truth is not None]

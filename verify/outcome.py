@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.detections import Detections
-from edgewright.runtime.record import Result
-from edgewright.verify.checks import Comparison
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.metrics import Truth
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.metrics.truth import Truth
+from edgewright.verify.verdict.checks import Comparison
 
 
 @dataclass

@@ -8,19 +8,20 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.pipeline import Pipeline
-from edgewright.runtime.record import Record, Result
-from edgewright.verify import timing
-from edgewright.verify.checks import Check, Comparison, accuracy_check
-from edgewright.verify.classes import match
-from edgewright.verify.duplicates import calibration_saw
+from edgewright.runtime.inference.pipeline import Pipeline
+from edgewright.verify.benchmark import timing
+from edgewright.verify.datasets.classes import match
 from edgewright.verify.outcome import Evidence
 from edgewright.verify.progress import Progress
-from edgewright.verify.reference import run
+from edgewright.verify.reference.detections import run
+from edgewright.verify.verdict.checks import Check, Comparison, accuracy_check
+from edgewright.verify.verdict.duplicates import calibration_saw
 
 MAX_SLOWDOWN = 10.0
 _RACES, _FRAMES = 7, 8
@@ -55,7 +56,9 @@ class Baseline:
     def _speed(self, old: Pipeline, new: Pipeline, frames: list[np.ndarray], progress: Progress) -> Check:
         frames = [frames[index * len(frames) // _FRAMES] for index in range(_FRAMES)]
         rivals = {0: timing.at_work(old), 1: timing.at_work(new)}
-        races = [timing.race(rivals, frames, 1) for _ in progress(range(_RACES), "Racing the baseline", _RACES)]
+        races = [
+            timing.time_in_turns(rivals, frames, 1) for _ in progress(range(_RACES), "Racing the baseline", _RACES)
+        ]
         return speed_check([race[0] for race in races], [race[1] for race in races], self._max_slowdown)
 
     def _accuracy(self, old: Pipeline, evidence: Evidence, max_drop: float, progress: Progress) -> Check:

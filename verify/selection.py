@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple, Sequence
 
-from edgewright.runtime import standing
-from edgewright.runtime.choice import Choice, other_device, unjudged_here
+from edgewright.runtime.bundle import precedence
+from edgewright.runtime.bundle.choice import Choice, other_device, unjudged_here
+from edgewright.runtime.bundle.record import Record
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.engines import NO_GRAPH
 from edgewright.runtime.errors import EngineError
-from edgewright.runtime.record import Record
-from edgewright.runtime.result import Result
-from edgewright.verify.benchmarking import Benchmark
-from edgewright.verify.judging import Judge
+from edgewright.verify.benchmark.engines import Benchmark
 from edgewright.verify.progress import Progress
+from edgewright.verify.verdict.judging import Judge
 
 
 class Selection(NamedTuple):
@@ -75,29 +75,29 @@ class Selector:
             return True
         # Too few pictures take nothing from a pass on record.
         on_record = self.record.result(choice)
-        return on_record.verdict == "pass" and standing.limit(on_record) <= self.judge.max_drop
+        return on_record.verdict == "pass" and precedence.limit(on_record) <= self.judge.max_drop
 
     def _recorded(self, result: Result) -> Result:
         """Add a result to the record, and return what to report: a fail on record may stand against it."""
         earlier_fail, bundle_limit = self.record.fail_of(result), self.record.bundle.manifest.max_drop
         # A limit that is looser than the bundle's answers this run's question, and changes nothing for applications.
-        loosened = standing.limit(result) > bundle_limit
+        loosened = precedence.limit(result) > bundle_limit
         stands = self.record.add(self.judge.at_limit(result, bundle_limit) if loosened else result)
         if result.verdict == "unverified":
             return stands
         if result.verdict == "fail":
             return result
         if earlier_fail and stands.verdict != "fail":
-            return result.with_reason(f"this overturns an earlier fail on {standing.evidence(earlier_fail)}")
-        if earlier_fail and not (loosened and standing.as_strong(result, earlier_fail)):
+            return result.with_reason(f"this overturns an earlier fail on {precedence.evidence(earlier_fail)}")
+        if earlier_fail and not (loosened and precedence.as_strong(result, earlier_fail)):
             return result.with_verdict_of(stands).with_reason(
-                f"this fail on {standing.evidence(stands)} stands: today's verdict, {result.verdict} on "
-                f"{standing.evidence(result)}, is too weak to overturn it"
+                f"this fail on {precedence.evidence(stands)} stands: today's verdict, {result.verdict} on "
+                f"{precedence.evidence(result)}, is too weak to overturn it"
             )
         if loosened and stands.verdict != "pass":
             return result.with_reason(
                 f"at the bundle's own limit of {bundle_limit:g} the verdict is {stands.verdict}, and Detector goes by "
-                f"that; to accept a loss of {standing.limit(result):g}, convert again with that --max-drop"
+                f"that; to accept a loss of {precedence.limit(result):g}, convert again with that --max-drop"
             )
         return result
 

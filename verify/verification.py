@@ -7,21 +7,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.choice import Choice, obstacle
+from edgewright.runtime.bundle.choice import Choice, obstacle
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.record import Record
-from edgewright.verify import carried
-from edgewright.verify.assumptions import assumed_sentence
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.duplicates import calibration_saw
-from edgewright.verify.judging import Judge, as_judged, checked_drop
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress, silent
+from edgewright.verify.reference import embedded
 from edgewright.verify.regression import MAX_SLOWDOWN, Baseline
 from edgewright.verify.report import with_pages
 from edgewright.verify.selection import Selector
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.verdict.assumptions import assumed_sentence
+from edgewright.verify.verdict.duplicates import calibration_saw
+from edgewright.verify.verdict.judging import Judge, as_judged, checked_drop
 
 
 def verify(
@@ -52,8 +52,8 @@ def verify(
     if data is not None:
         dataset, notes = _unseen(opened, open_dataset(data, split), progress)
         judge = Judge(opened, dataset, max_drop, progress)
-    elif carried.INDEX in opened.manifest.files and _lacks_verdict(record, choices):
-        dataset, expected = carried.load(opened)
+    elif embedded.INDEX in opened.manifest.files and _lacks_verdict(record, choices):
+        dataset, expected = embedded.load(opened)
         judge = Judge(opened, dataset, max_drop, progress, expected)
         notes = ["judged on the pictures that the bundle carries"]
     if judge:
@@ -85,7 +85,7 @@ def build(bundle: str | os.PathLike[str], *, target: str | None = None, progress
         notes = ["for a verdict, run `verify` with --data"]
     else:
         notes = ["no pictures were given, so this is the verdict on record for this device"]
-    if manifest.spec.host and carried.INDEX not in manifest.files:
+    if manifest.spec.host and embedded.INDEX not in manifest.files:
         notes.append("the FPS is of a plain frame, and this detector may be slower on real ones: give `verify` --data")
     return replace(report, notes=notes + report.notes)
 

@@ -12,8 +12,8 @@ from harness import WORK, fuzz, replacing
 
 with atheris.instrument_imports(include=["edgewright"]):
     from edgewright.runtime import Detector
-    from edgewright.runtime.bundle import Bundle
-    from edgewright.runtime.record import Record
+    from edgewright.runtime.bundle.folder import Bundle
+    from edgewright.runtime.bundle.record import Record
     from edgewright.verify import verdicts
 
 os.environ["XDG_CACHE_HOME"] = str(WORK / "cache")

@@ -7,7 +7,7 @@ import numpy as np
 from harness import WORK, fuzz, replacing
 
 with atheris.instrument_imports(include=["edgewright"]):
-    from edgewright.verify.sources import open_dataset
+    from edgewright.verify.datasets.sources import open_dataset
 
 import label_writers
 

@@ -30,7 +30,7 @@ from edgewright.cli import options
 def compare(as_json: bool, entries: tuple[str, ...], **arguments: Any) -> None:
     """Rank detectors by mAP and FPS on this device. Run it again to resume."""
     from edgewright.cli import output
-    from edgewright.runtime.bundle import MANIFEST
+    from edgewright.runtime.bundle.manifest import MANIFEST
     from edgewright.verify.comparing import compare_bundles
     from edgewright.verify.comparing.standings import COLUMNS
 

@@ -17,7 +17,7 @@ def demo(folder: str, retrain: bool, as_json: bool) -> None:
     """Convert and judge a small detector on synthetic pictures. Nothing is downloaded."""
     from edgewright.cli import output
     from edgewright.export.demo import demo as run
-    from edgewright.runtime.record import plain
+    from edgewright.runtime.bundle.result import plain
 
     with output.progress() as progress:
         shown = run(folder, retrain, progress)

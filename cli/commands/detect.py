@@ -18,7 +18,7 @@ from edgewright.cli.options import say
 
 if TYPE_CHECKING:
     from edgewright.runtime import Seen, Stream
-    from edgewright.runtime.outputs import CocoIds
+    from edgewright.runtime.io.outputs import CocoIds
 
 
 @click.command()
@@ -57,7 +57,8 @@ def detect(
 ) -> None:
     """Find objects in pictures, folders, videos, cameras (by number), URLs or GStreamer pipelines."""
     from edgewright.cli import output
-    from edgewright.runtime import Detector, outputs
+    from edgewright.runtime import Detector
+    from edgewright.runtime.io import outputs
 
     piped = str(path) == "-" or (path is None and kind == "jsonl")
     path = None if piped else path
@@ -101,9 +102,9 @@ def _until_error(stream: Stream) -> Iterator[Seen]:
 
 def _coco_ids(source: str, names: Sequence[str]) -> CocoIds:
     from edgewright.runtime import InputError
-    from edgewright.runtime.outputs import CocoIds
-    from edgewright.verify.classes import match
-    from edgewright.verify.sources import open_dataset
+    from edgewright.runtime.io.outputs import CocoIds
+    from edgewright.verify.datasets.classes import match
+    from edgewright.verify.datasets.sources import open_dataset
 
     dataset = open_dataset(source)
     categories = [None if label < 0 else dataset.category_ids[label] for label in match(names, dataset.names)]

@@ -30,8 +30,8 @@ def evaluate(subject: str, target: str | None, boxes: str | None, by_class: bool
     """Score a model, a bundle or another program's results against labels."""
     from edgewright import verify
     from edgewright.cli import output
-    from edgewright.runtime.record import plain
-    from edgewright.verify.results import SUFFIXES
+    from edgewright.runtime.bundle.result import plain
+    from edgewright.verify.datasets.result_files import SUFFIXES
 
     spec = {name: rest.pop(name) for name in options.SPEC_FIELDS}
     classes = rest.pop("classes")

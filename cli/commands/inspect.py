@@ -24,9 +24,10 @@ _SHOWN_CLASSES, _SHOWN_EXAMPLES = 30, 3
 def inspect(subject: str, split: str | None, quick: bool, as_json: bool, **spec: Any) -> None:
     """Describe a model or a bundle, or check a dataset for skew, broken labels and leaks."""
     from edgewright.cli import output
-    from edgewright.runtime.bundle import MANIFEST
-    from edgewright.verify import contents, sources, survey
-    from edgewright.verify.formats.syntax import xml_root
+    from edgewright.runtime.bundle.manifest import MANIFEST
+    from edgewright.verify import contents
+    from edgewright.verify.datasets import sources, survey
+    from edgewright.verify.datasets.reading.syntax import xml_root
 
     path = Path(subject)
     path = path.parent if path.name == MANIFEST else path

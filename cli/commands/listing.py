@@ -14,7 +14,7 @@ from edgewright.cli import options
 def listing(as_json: bool) -> None:
     """Show the targets, and the detectors and backbones that `train` takes."""
     from edgewright.cli import output
-    from edgewright.export.targets import TARGETS, VERSIONS
+    from edgewright.export.targets.profiles import TARGETS, VERSIONS
     from edgewright.models.catalogue import entries
 
     targets: list[dict[str, Any]] = [
@@ -36,7 +36,7 @@ def listing(as_json: bool) -> None:
 def verdicts(bundle: str, copies: tuple[str, ...], as_json: bool) -> None:
     """Show every device's verdict, after merging those of copies that come back from devices."""
     from edgewright.cli import output
-    from edgewright.runtime.record import plain
+    from edgewright.runtime.bundle.result import plain
     from edgewright.verify import verdicts
 
     results = verdicts(bundle, *copies)

@@ -59,7 +59,7 @@ def verify(subject: str, as_json: bool, junit: Path | None, markdown: Path | Non
 
 
 def _for_bundle(path: Path, given: dict[str, Any]) -> Callable[..., Report]:
-    from edgewright.runtime.bundle import MANIFEST
+    from edgewright.runtime.bundle.manifest import MANIFEST
     from edgewright.runtime.errors import BundleError
     from edgewright.verify import verify
 
@@ -72,7 +72,7 @@ def _for_bundle(path: Path, given: dict[str, Any]) -> Callable[..., Report]:
 
 
 def _for_engine(given: dict[str, Any]) -> Callable[..., Report]:
-    from edgewright.runtime.bundle import MANIFEST
+    from edgewright.runtime.bundle.manifest import MANIFEST
 
     _refuse(given, _OF_A_BUNDLE, "applies to a bundle, not to an engine with --reference")
     if "data" not in given:

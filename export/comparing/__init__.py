@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 from edgewright.export.comparing.making import Maker
-from edgewright.export.request import Options
-from edgewright.export.targets import find_target
-from edgewright.runtime.files import claimed
+from edgewright.export.options import Options
+from edgewright.export.targets.profiles import find_target
+from edgewright.runtime.io.files import claimed
 from edgewright.verify.comparing import Standings
 from edgewright.verify.comparing.contest import Contest
 from edgewright.verify.progress import Progress, silent

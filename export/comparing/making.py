@@ -13,17 +13,18 @@ from typing import Any, Callable
 import numpy as np
 
 from edgewright.export.conversion import convert
-from edgewright.export.targets import find_target
+from edgewright.export.targets.profiles import find_target
 from edgewright.models import require_torch
-from edgewright.runtime.bundle import MANIFEST, Bundle
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.manifest import MANIFEST
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.device import this_device
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.record import Result
 from edgewright.verify.comparing import Entry
 from edgewright.verify.comparing.contest import Contest, describe
 from edgewright.verify.comparing.ledger import fingerprint, key
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import Progress
-from edgewright.verify.sources import open_dataset
 
 _BEST = "best.safetensors"
 # No architecture's name looks so, though some of timm's have a dot.

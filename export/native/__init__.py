@@ -7,7 +7,7 @@ node does to them, and `decoder` traces the head's formulas.
 from __future__ import annotations
 
 from edgewright.compiler.program import Output, Program
-from edgewright.export.graph import Graph
+from edgewright.export.graph.core import Graph
 from edgewright.export.native.decoder import decoder
 from edgewright.export.native.operators import Lowering
 from edgewright.export.native.stages import UnsupportedOperator

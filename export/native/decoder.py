@@ -32,7 +32,7 @@ class _Formulas(np.ndarray):
 
 
 def decoder(spec: Spec, tensors: Sequence[p.Tensor], maps: Mapping[str, p.View]) -> p.Decoder:
-    """`maps` holds `box{level}` and `class{level}`, as `edgewright.runtime.decode` describes them."""
+    """`maps` holds `box{level}` and `class{level}`, as `edgewright.runtime.inference.decode` describes them."""
     head, levels = spec.head, []
     for index in range(len(head.strides)):
         box, classes = maps[f"box{index}"], maps[f"class{index}"]

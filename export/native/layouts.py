@@ -13,7 +13,7 @@ from typing import Sequence
 import numpy as np
 
 from edgewright.compiler import program as p
-from edgewright.export.graph import Shape
+from edgewright.export.graph.core import Shape
 from edgewright.export.native.stages import Builder, UnsupportedOperator, Value
 
 CHANNELS_FIRST, CHANNELS_LAST = (2, 3), (1, 2)

@@ -10,9 +10,9 @@ import onnx
 
 from edgewright.compiler import program as p
 from edgewright.compiler.expressions import Expr, sigmoid, silu
-from edgewright.export import products
-from edgewright.export.execute import literal
-from edgewright.export.graph import Graph, Node
+from edgewright.export.graph import products
+from edgewright.export.graph.core import Graph, Node
+from edgewright.export.graph.execute import unoptimised
 from edgewright.export.native.layouts import CHANNELS_LAST, Affinities, Layout
 from edgewright.export.native.stages import Builder, Size, UnsupportedOperator, Value
 
@@ -331,7 +331,7 @@ class Lowering:
         if not plain or cropping or self._graph.variables(node) != [source] or self._size(node)[2] != x.size[2]:
             raise UnsupportedOperator
         shape = self._shapes[source]
-        run = literal(self._graph.part({source: shape}, [node.output]))
+        run = unoptimised(self._graph.part({source: shape}, [node.output]))
         rows, columns = (run({source: x})[node.output][0, 0] for x in np.indices(shape, np.float32)[2:])
         # Interpolation in floats may land a hair off the first or the last cell.
         positions = rows[:, 0].clip(0, shape[2] - 1), columns[0].clip(0, shape[3] - 1)

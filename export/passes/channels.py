@@ -14,9 +14,9 @@ from typing import Sequence
 
 import numpy as np
 
-from edgewright.export.graph import Graph, Node
+from edgewright.export.graph.core import Graph, Node
+from edgewright.export.passes.canonicalise import POINTWISE
 from edgewright.export.passes.moves import trace
-from edgewright.export.passes.spelling import POINTWISE
 
 POOLS = {"AveragePool", "GlobalAveragePool", "MaxPool", "Resize"}
 # Stands for a traced move while the pass works. Its `picks` list (tensor, channel) for each output channel.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgewright.export.execute import literal
-from edgewright.export.graph import Graph
+from edgewright.export.graph.core import Graph
+from edgewright.export.graph.execute import unoptimised
 
 MOVES = {"Concat", "Gather", "Identity", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Transpose"} | {
     "Unsqueeze"
@@ -40,7 +40,7 @@ def trace(graph: Graph) -> dict[str, Move]:
     if not ends:
         return {}
     sources = {name: shapes[name] for node in movers for name in graph.variables(node) if name not in moved}
-    run = literal(graph.part(sources, ends))
+    run = unoptimised(graph.part(sources, ends))
     channels: list[tuple[str, int]] = []
     channel_ids, pixel_ids = {}, {}
     for name, shape in sources.items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from edgewright.export.graph import Graph, Node
+from edgewright.export.graph.core import Graph, Node
 
 
 def pad_into_pool(graph: Graph) -> None:

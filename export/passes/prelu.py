@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from edgewright.export.graph import Graph
+from edgewright.export.graph.core import Graph
 
 
 def split_prelu(graph: Graph) -> None:

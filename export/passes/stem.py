@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgewright.export.graph import Graph
+from edgewright.export.graph.core import Graph
 from edgewright.export.passes.moves import trace
 
 

@@ -8,16 +8,16 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
-from edgewright.export import products
-from edgewright.export.graph import Graph, Shape
-from edgewright.export.guess import shrunk
-from edgewright.export.model import Model
-from edgewright.export.quantise import fitting, objects, place, silu, statistics
+from edgewright.export.graph import products
+from edgewright.export.graph.core import Graph, Shape
+from edgewright.export.importers.preprocessing.search import shrunk
+from edgewright.export.model.one_graph import Model
+from edgewright.export.quantise import objects, place, reconstruction, silu, statistics
 from edgewright.export.quantise.scheme import Scheme
-from edgewright.export.quantise.search import Culprit, search
+from edgewright.export.quantise.search import SensitiveLayers, search
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.fit import fitted
-from edgewright.verify.dataset import Dataset
+from edgewright.runtime.inference.preprocess import preprocessed
+from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 _SILU_PICTURES = 24
@@ -36,7 +36,7 @@ _PRODUCT_WORTH = 0.001
 
 def quantise(
     model: Model, scheme: Scheme, pictures: Dataset, seed: int, progress: Progress, given: Sequence[np.ndarray] = ()
-) -> tuple[Model, list[Culprit]]:
+) -> tuple[Model, list[SensitiveLayers]]:
     """The INT8 model, and the layers that lose most. A stage is measured on what it was `given` for the pictures."""
     graph, random, costs = model.graph.copy(), np.random.default_rng(seed), model.graph.multiply_adds()
     work = sum(costs.values())
@@ -52,7 +52,7 @@ def quantise(
     def inputs(limit: int) -> Iterator[np.ndarray]:
         if given:
             return iter(given[:limit])
-        return (fitted(model.spec, model.windows, frame) for frame in pictures.frames(limit))
+        return (preprocessed(model.spec, model.windows, frame) for frame in pictures.frames(limit))
 
     # Convolutions of a pooled vector, as in squeeze-and-excite, cost nothing and are easily hurt. So are the box
     # layers of a sparse head, whose input leaves the graph in float anyway.
@@ -70,8 +70,8 @@ def quantise(
     if not all(np.isfinite(values).all() for values in ranges.values()):
         raise InputError("the float model gives infinite or NaN values on the calibration pictures")
     frames = [shrunk(frame, model.spec.input) for frame in pictures.frames(afforded(*_SEARCH_PICTURES))]
-    culprits = search(model, [conv.output for conv in convs], ranges, scheme, frames, progress)
-    kept = {name for culprit in culprits if culprit.kept_float for name in culprit.layers}
+    sensitive = search(model, [conv.output for conv in convs], ranges, scheme, frames, progress)
+    kept = {name for group in sensitive if group.kept_float for name in group.layers}
     layers = [conv.output for conv in convs if conv.output not in kept]
 
     student, gains = place.place_activations(graph, layers, ranges, scheme)
@@ -82,10 +82,12 @@ def quantise(
     count = max(min(afforded(*_FIT_PICTURES), *room.values()), _FIT_PICTURES[1])
     drawn = list(inputs(count))
     odds = {} if given else objects.sampling_odds(model, drawn)
-    fits = fitting.fit_weights(graph, student, {x: room[x] for x in layers}, gains, drawn, scheme, random, odds)
+    fits = reconstruction.reconstruct_weights(
+        graph, student, {x: room[x] for x in layers}, gains, drawn, scheme, random, odds
+    )
     for _ in progress(fits, "Fitting weights", len(layers)):
         pass
-    return replace(model, graph=student.tidy()), culprits
+    return replace(model, graph=student.tidy()), sensitive
 
 
 def _cells(shape: Shape) -> int:

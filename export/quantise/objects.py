@@ -10,9 +10,9 @@ from typing import Sequence
 
 import numpy as np
 
-from edgewright.export.graph import Graph
-from edgewright.export.model import Model
-from edgewright.runtime.fit import Window
+from edgewright.export.graph.core import Graph
+from edgewright.export.model.one_graph import Model
+from edgewright.runtime.inference.preprocess import InputShape
 
 # The share of a head layer's samples that is drawn by score. The rest are drawn evenly.
 _BY_SCORE = 0.5
@@ -26,7 +26,7 @@ def sampling_odds(model: Model, inputs: Sequence[np.ndarray]) -> dict[str, list[
     pipeline = model.pipeline("openvino")
     sessions, levels = {}, [list[np.ndarray]() for _ in head.strides]
     for pixels in inputs:
-        index = model.windows.index(Window(pixels.shape[2], pixels.shape[1]))
+        index = model.windows.index(InputShape(pixels.shape[2], pixels.shape[1]))
         if index not in sessions:
             sessions[index] = pipeline.engine(index).session()
         session = sessions[index]

@@ -6,7 +6,7 @@ from typing import Collection, Mapping, NamedTuple
 
 import numpy as np
 
-from edgewright.export.graph import Graph, Node
+from edgewright.export.graph.core import Graph, Node
 from edgewright.export.quantise import ranges
 from edgewright.export.quantise.ranges import Coding
 from edgewright.export.quantise.scheme import Scheme

@@ -12,7 +12,7 @@ from typing import Collection, Mapping, NamedTuple
 
 import numpy as np
 
-from edgewright.export.graph import Graph, Node, Shape
+from edgewright.export.graph.core import Graph, Node, Shape
 from edgewright.export.quantise.scheme import Scheme
 from edgewright.export.quantise.statistics import Statistics
 

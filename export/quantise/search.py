@@ -7,14 +7,14 @@ from typing import Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from edgewright.export.harm import Harm
-from edgewright.export.model import Model
+from edgewright.export.model.one_graph import Model
 from edgewright.export.quantise import ranges
 from edgewright.export.quantise.place import place_activations
 from edgewright.export.quantise.scheme import Scheme
+from edgewright.export.quantise.sensitivity import Sensitivity
 from edgewright.export.quantise.statistics import Statistics
 from edgewright.verify.progress import Progress
-from edgewright.verify.reference import bulk
+from edgewright.verify.reference.detections import throughput_mode
 
 # A fixed model of cost, so that runs repeat: moving one float costs about this many multiply-adds.
 _COST_OF_A_VALUE = 12
@@ -24,7 +24,7 @@ _MAX_COST, _MAX_WORK = 0.05, 0.07
 _FIRST_CUT = 10
 
 
-class Culprit(NamedTuple):
+class SensitiveLayers(NamedTuple):
     layers: tuple[str, ...]
     """The convolutions that read one quantised tensor."""
     share: float
@@ -39,17 +39,17 @@ def search(
     scheme: Scheme,
     frames: Sequence[np.ndarray],
     progress: Progress,
-) -> list[Culprit]:
+) -> list[SensitiveLayers]:
     """The most harmful layers, worst for their cost first.
 
     Squared harms add up, so whole runs of layers are tested at once, and only a harmful run is halved.
     """
     graph = model.graph
-    harm = Harm(model.pipeline("openvino", bulk()), frames, smooth=True)
+    harm = Sensitivity(model.pipeline("openvino", throughput_mode()), frames, smooth=True)
 
     def squared_harm(run: Sequence[tuple[str, ...]]) -> float:
         rounded, _ = place_activations(graph, {name for names in run for name in names}, statistics, scheme)
-        return harm(replace(model, graph=rounded).pipeline("openvino", bulk())) ** 2
+        return harm(replace(model, graph=rounded).pipeline("openvino", throughput_mode())) ** 2
 
     shapes, work = graph.shapes(), graph.multiply_adds()
     convs = [node for node in graph.nodes if node.output in layers]
@@ -72,11 +72,13 @@ def search(
     def share(names: Sequence[str], of: Mapping[str, float]) -> float:
         return float(sum(of[name] for name in names) / sum(of.values()))
 
-    culprits = []
+    sensitive = []
     kept: list[str] = []
     for names in sorted(found, key=lambda names: share(names, cost) / found[names]):
         with_these = [*kept, *names]
         affordable = share(with_these, cost) <= _MAX_COST and share(with_these, work) <= _MAX_WORK
-        culprits.append(Culprit(names, found[names], affordable and found[names] >= _LEAST_RATIO * share(names, cost)))
-        kept = with_these if culprits[-1].kept_float else kept
-    return culprits
+        sensitive.append(
+            SensitiveLayers(names, found[names], affordable and found[names] >= _LEAST_RATIO * share(names, cost))
+        )
+        kept = with_these if sensitive[-1].kept_float else kept
+    return sensitive

@@ -11,8 +11,8 @@ from typing import Collection, Iterable, Mapping
 
 import numpy as np
 
-from edgewright.export.execute import literal
-from edgewright.export.graph import Graph, Node
+from edgewright.export.graph.core import Graph, Node
+from edgewright.export.graph.execute import unoptimised
 from edgewright.export.quantise.place import Gain
 from edgewright.export.quantise.statistics import Statistics
 
@@ -52,7 +52,7 @@ def fit(
     """For each of these convolutions, the stand-in's parameters as [channel, parameter]."""
     probe = graph.with_open_size()
     probe.outputs = list(layers)
-    run = literal(probe.tidy())
+    run = unoptimised(probe.tidy())
     samples: dict[str, list[np.ndarray]] = {name: [] for name in layers}
     for pixels in inputs:
         for name, value in run({graph.input: pixels}).items():

@@ -8,8 +8,8 @@ from typing import Collection, Iterable, NamedTuple, Sequence
 
 import numpy as np
 
-from edgewright.export.execute import literal
-from edgewright.export.graph import Graph
+from edgewright.export.graph.core import Graph
+from edgewright.export.graph.execute import unoptimised
 
 # A variance settles long before a maximum does.
 _VARIANCE_PICTURES = 32
@@ -74,7 +74,7 @@ def _measure(
         if moments:
             parts += [probe.add("GlobalAveragePool", [x]) for x in (name, probe.add("Mul", [name, name]))]
         probe.outputs.append(probe.add("Concat", parts, axis=2))
-    run = literal(probe.tidy())
+    run = unoptimised(probe.tidy())
     found: dict[str, list[np.ndarray]] = {name: [] for name in names}
     for pixels in inputs:
         for name, value in zip(names, run({graph.input: pixels}).values()):

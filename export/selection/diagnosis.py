@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from importlib.util import find_spec
 
-from edgewright.export.guess import shrunk
-from edgewright.export.harm import Harm
-from edgewright.export.offering import Candidate, Offering
+from edgewright.export.candidates.builder import Candidate, CandidateBuilder
+from edgewright.export.importers.preprocessing.search import shrunk
+from edgewright.export.quantise.sensitivity import Sensitivity
 from edgewright.runtime.layer_names import listed
-from edgewright.verify.reference import bulk
+from edgewright.verify.reference.detections import throughput_mode
 
 _PICTURES = 24
 _ADVICE = {
@@ -21,7 +21,7 @@ _ADVICE = {
 }
 
 
-def diagnose(candidates: Offering, candidate: Candidate, engine: str | None) -> str:
+def diagnose(candidates: CandidateBuilder, candidate: Candidate, engine: str | None) -> str:
     """Which stage moves the boxes most. `engine` is the one that ran the last stage, unless it was simulated."""
     assert candidates.pictures
     whole, last, precision = candidates.whole, candidate.model, candidate.precision
@@ -29,17 +29,17 @@ def diagnose(candidates: Offering, candidate: Candidate, engine: str | None) -> 
     hosted, stages = bool(whole.spec.host), {"passes": whole}
     stages |= {} if hosted else {"fitting": replace(whole, spec=last.spec, shapes=last.shapes)}
     stages |= {} if precision == "fp32" else {precision: last}
-    literal = replace(bulk(), literal=True)
+    literal = replace(throughput_mode(), unoptimised=True)
     pipelines = [model.pipeline("onnxruntime", literal) for model in (candidates.reference, *stages.values())]
-    harms = {name: Harm(before, frames)(after) for name, before, after in zip(stages, pipelines, pipelines[1:])}
+    harms = {name: Sensitivity(before, frames)(after) for name, before, after in zip(stages, pipelines, pipelines[1:])}
     if engine:
-        real = last.pipeline(engine, replace(bulk(), precision=precision, exact=last.exact))
+        real = last.pipeline(engine, replace(throughput_mode(), precision=precision, exact=last.exact))
         # Two sound runs of a rounded graph round differently, so only what the engine adds to that counts.
         base = pipelines[-2] if precision in stages else pipelines[-1]
-        harms["engine"] = max(0.0, Harm(base, frames)(real) - harms.get(precision, 0))
+        harms["engine"] = max(0.0, Sensitivity(base, frames)(real) - harms.get(precision, 0))
     worst = max(harms, key=harms.__getitem__)
     text = "boxes move, by stage: " + ", ".join(f"{name} {harm:.1f}%" for name, harm in harms.items())
-    layers = [name for culprit in candidate.culprits if not culprit.kept_float for name in culprit.layers]
+    layers = [name for group in candidate.sensitive if not group.kept_float for name in group.layers]
     if worst == "int8":
         text += f"; most in {listed(layers)}" if layers else "; spread over many layers"
     extra = "" if find_spec("torch") else " with the [train] extra"

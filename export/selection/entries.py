@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Sequence
 
-from edgewright.export.model import BaseModel
-from edgewright.export.offering import Candidate, Offering
-from edgewright.export.targets import Target
-from edgewright.export.write import Draft
-from edgewright.runtime.manifest import Variant
-from edgewright.runtime.pipeline import Pipeline
-from edgewright.runtime.result import Result
-from edgewright.verify.reference import bulk
+from edgewright.export.candidates.builder import Candidate, CandidateBuilder
+from edgewright.export.model.one_graph import BaseModel
+from edgewright.export.targets.profiles import Target
+from edgewright.export.writing.draft import Draft
+from edgewright.runtime.bundle.manifest import Variant
+from edgewright.runtime.bundle.result import Result
+from edgewright.runtime.inference.pipeline import Pipeline
+from edgewright.verify.reference.detections import throughput_mode
 
 
 class Entry(NamedTuple):
@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 class Entries:
     """One target's entries."""
 
-    builder: Offering
+    builder: CandidateBuilder
     full_size: list[Entry]
     """From the one that should be fastest to the safest."""
     smaller: list[Entry]
@@ -54,11 +54,13 @@ class TargetSelection:
     notes: list[str] = field(default_factory=list)
 
 
-def enter(draft: Draft, builder: Offering, full_size: Sequence[Candidate], smaller: Sequence[Candidate]) -> Entries:
+def enter(
+    draft: Draft, builder: CandidateBuilder, full_size: Sequence[Candidate], smaller: Sequence[Candidate]
+) -> Entries:
     """Write a target's candidates into the draft, so that they are judged from the very files that would ship."""
 
     def entry(candidate: Candidate) -> Entry:
-        lowered = builder.ended(candidate.model)
+        lowered = builder.lowered(candidate.model)
         return Entry(candidate, lowered, draft.add_model(lowered, builder.target, candidate.precision, builder.work))
 
     return Entries(builder, list(map(entry, full_size)), list(map(entry, smaller)))
@@ -66,4 +68,4 @@ def enter(draft: Draft, builder: Offering, full_size: Sequence[Candidate], small
 
 def simulation(model: BaseModel, precision: str) -> Pipeline:
     """Another device's graphs in ONNX Runtime, with no INT8 fused. It proves nothing about that device."""
-    return model.pipeline("onnxruntime", replace(bulk(), literal=precision == "int8"))
+    return model.pipeline("onnxruntime", replace(throughput_mode(), unoptimised=precision == "int8"))

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from edgewright.export.selection.diagnosis import diagnose
 from edgewright.export.selection.entries import Entries, Entry, TargetSelection
-from edgewright.runtime.choice import Choice
+from edgewright.runtime.bundle.choice import Choice
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.engines.base import BF16
-from edgewright.runtime.result import Result
-from edgewright.verify.parity import lost
 from edgewright.verify.selection import Selection, Selector
+from edgewright.verify.verdict.parity import lost
 
 _NEXT_BEST = {"int8": "fp16", BF16: "fp32"}
 

@@ -6,10 +6,10 @@ import shlex
 
 from edgewright.export.selection.diagnosis import diagnose
 from edgewright.export.selection.entries import Entries, Entry, TargetSelection
-from edgewright.runtime.choice import unjudged
-from edgewright.verify.judging import Judge
-from edgewright.verify.parity import lost
+from edgewright.runtime.bundle.choice import unjudged
 from edgewright.verify.selection import as_simulated
+from edgewright.verify.verdict.judging import Judge
+from edgewright.verify.verdict.parity import lost
 
 
 def select_by_simulation(judge: Judge, entries: Entries, bundle_name: str) -> TargetSelection:

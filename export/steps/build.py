@@ -5,19 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Callable
 
-from edgewright.export.candidates import Candidates
-from edgewright.export.holding import Shelf, frame_sizes
-from edgewright.export.hosted.candidates import HostedCandidates
-from edgewright.export.hosted.inputs import recorded
-from edgewright.export.hosted.model import HostedModel
-from edgewright.export.model import BaseModel, Model
-from edgewright.export.offering import Candidate, Offering, Quantised
-from edgewright.export.request import Options
+from edgewright.export.calibration.frame_cache import FrameCache, frame_sizes
+from edgewright.export.calibration.stage_inputs import recorded
+from edgewright.export.candidates.builder import Candidate, CandidateBuilder, Quantised
+from edgewright.export.candidates.multi_stage import MultiStageBuilder
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.model.multi_stage import MultiStageModel
+from edgewright.export.model.one_graph import BaseModel, Model
+from edgewright.export.options import Options
 from edgewright.export.steps.load import Inputs
 from edgewright.export.steps.prepare_data import Data
-from edgewright.export.targets import Target
+from edgewright.export.targets.profiles import Target
 from edgewright.runtime.engines.base import BF16
-from edgewright.verify.dataset import Dataset
+from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 
@@ -25,7 +25,7 @@ from edgewright.verify.progress import Progress
 class TargetBuild:
     """All that may ship for one target."""
 
-    builder: Offering
+    builder: CandidateBuilder
     candidates: list[Candidate]
     """From the one that should be fastest to the safest."""
     smaller: list[Candidate]
@@ -49,7 +49,7 @@ class Build:
         return [note for built in self.targets for note in built.builder.notes]
 
 
-def build(inputs: Inputs, data: Data, cache: Shelf, progress: Progress) -> Build:
+def build(inputs: Inputs, data: Data, cache: FrameCache, progress: Progress) -> Build:
     """Optimise and quantise the model for each target."""
     reference, preprocessing = inputs.source.reference(data.calibration, progress)
     builder_for = _builders(reference, data.calibration, inputs.options, cache, progress)
@@ -58,14 +58,18 @@ def build(inputs: Inputs, data: Data, cache: Shelf, progress: Progress) -> Build
 
 
 def _builders(
-    reference: Model | HostedModel, pictures: Dataset | None, options: Options, cache: Shelf, progress: Progress
-) -> Callable[[Target], Offering]:
+    reference: Model | MultiStageModel,
+    pictures: Dataset | None,
+    options: Options,
+    cache: FrameCache,
+    progress: Progress,
+) -> Callable[[Target], CandidateBuilder]:
     """Do the work that all targets share, and return a function that gives each target its builder."""
     quantised: Quantised = {}
     calibration = None if options.precision == "fp32" else pictures
-    if isinstance(reference, HostedModel):
+    if isinstance(reference, MultiStageModel):
         stage_inputs = recorded(reference, calibration, progress) if calibration else {}
-        return lambda target: HostedCandidates(reference, target, pictures, stage_inputs, [], quantised)
+        return lambda target: MultiStageBuilder(reference, target, pictures, stage_inputs, [], quantised)
     sizes: list[tuple[int, int]] = []
     if calibration:
         pictures, sizes = cache.resized(calibration, reference.spec)
@@ -73,12 +77,14 @@ def _builders(
         sizes = frame_sizes(pictures)
     if options.frame:
         sizes = [options.frame]
-    return lambda target: Candidates(reference, target, pictures, sizes, [], quantised)
+    return lambda target: OneGraphBuilder(reference, target, pictures, sizes, [], quantised)
 
 
-def _build_target(builder: Offering, options: Options, progress: Progress) -> TargetBuild:
+def _build_target(builder: CandidateBuilder, options: Options, progress: Progress) -> TargetBuild:
     target, precisions = builder.target, options.precisions(builder.target)
-    candidates = [builder.reduced(name, options.seed, progress, options.tune) for name in precisions if name != "fp32"]
+    candidates = [
+        builder.quantised(name, options.seed, progress, options.tune) for name in precisions if name != "fp32"
+    ]
     if target.bfloat16 and len(precisions) > 1:
         candidates.append(Candidate(BF16, builder.shaped))
     if "fp32" in precisions:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgewright.export.conventions import Overrides
-from edgewright.export.hosted.candidates import ONE_GRAPH, refusal
-from edgewright.export.hosted.model import HostedModel
-from edgewright.export.request import Options
-from edgewright.export.source import Source
-from edgewright.export.targets import Target
+from edgewright.export.candidates.multi_stage import ONE_GRAPH, refusal
+from edgewright.export.importers.conventions import Overrides
+from edgewright.export.importers.source import Source
+from edgewright.export.model.multi_stage import MultiStageModel
+from edgewright.export.options import Options
+from edgewright.export.targets.profiles import Target
 from edgewright.runtime.engines import NO_GRAPH
 from edgewright.runtime.errors import InputError
-from edgewright.verify.classes import relabel
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.sources import open_dataset, splits
+from edgewright.verify.datasets.classes import relabel
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.datasets.sources import open_dataset, splits
 
 _NO_NETWORK = "this detector has no network, and so no INT8 or FP16 form"
 
@@ -43,7 +43,7 @@ def load(model: Path, options: Options) -> Inputs:
     if calibration:
         calibration = _unlabelled(calibration)
     notes = [note for dataset in (validation, calibration) if dataset for note in dataset.notes]
-    targets, multi_stage = options.profiles, source.hosted
+    targets, multi_stage = options.profiles, source.multi_stage
     if multi_stage:
         _check_multi_stage(multi_stage, options)
     if multi_stage and not multi_stage.stages:
@@ -74,7 +74,7 @@ def _unlabelled(dataset: Dataset) -> Dataset:
     return replace(dataset, items=items, names=(), category_ids=())
 
 
-def _check_multi_stage(model: HostedModel, options: Options) -> None:
+def _check_multi_stage(model: MultiStageModel, options: Options) -> None:
     for option, given in (("--handover", options.handovers), ("--tune", options.tune)):
         if given:
             raise InputError(f"{option} {ONE_GRAPH}")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgewright.export.holding import Shelf
-from edgewright.export.pictures import split_pictures, turned
+from edgewright.export.calibration.frame_cache import FrameCache
+from edgewright.export.calibration.pictures import split_pictures, turned
 from edgewright.export.steps.load import Inputs
-from edgewright.verify.dataset import Dataset
+from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 
@@ -24,7 +24,7 @@ class Data:
     notes: list[str]
 
 
-def prepare_data(inputs: Inputs, cache: Shelf, progress: Progress) -> Data:
+def prepare_data(inputs: Inputs, cache: FrameCache, progress: Progress) -> Data:
     """Decode videos into the frame cache, and split the pictures."""
     calibration = cache.videos(inputs.calibration) if inputs.calibration else None
     validation = cache.videos(inputs.validation) if inputs.validation else None

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-from edgewright.export.handing import with_deployment_files
+from edgewright.export.deploy.writing import with_deployment_files
 from edgewright.export.selection.entries import TargetSelection, enter
 from edgewright.export.selection.on_device import select_on_device
 from edgewright.export.selection.simulation import select_by_simulation
 from edgewright.export.steps.build import Build
 from edgewright.export.steps.load import Inputs
 from edgewright.export.steps.prepare_data import Data
-from edgewright.export.write import Draft
-from edgewright.runtime.manifest import Manifest
-from edgewright.runtime.record import Record
-from edgewright.verify.judging import TUNED, Judge
+from edgewright.export.writing.draft import Draft
+from edgewright.runtime.bundle.manifest import Manifest
+from edgewright.runtime.bundle.record import Record
 from edgewright.verify.progress import Progress
 from edgewright.verify.selection import Selector
+from edgewright.verify.verdict.judging import TUNED, Judge
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,17 @@ from edgewright.export.steps.build import Build
 from edgewright.export.steps.load import Inputs
 from edgewright.export.steps.prepare_data import Data
 from edgewright.export.steps.select import Selected
-from edgewright.export.write import Draft
-from edgewright.runtime import self_test
-from edgewright.runtime.bundle import Bundle
+from edgewright.export.writing.draft import Draft
+from edgewright.runtime.bundle import self_test
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.manifest import Variant
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import EngineError
-from edgewright.runtime.manifest import Variant
-from edgewright.verify import carried
-from edgewright.verify.assumptions import assumed_sentence
 from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress
-from edgewright.verify.reference import CALIBRATION, STORED
+from edgewright.verify.reference import embedded
+from edgewright.verify.reference.detections import CALIBRATION, STORED
+from edgewright.verify.verdict.assumptions import assumed_sentence
 
 
 def write(inputs: Inputs, data: Data, built: Build, selected: Selected, draft: Draft, progress: Progress) -> Report:
@@ -34,7 +34,7 @@ def write(inputs: Inputs, data: Data, built: Build, selected: Selected, draft: D
     if data.validation and (inputs.options.carry or not any(found.size for found in judge.expected)):
         draft.add_arrays(STORED, judge.reference.pack())
     if data.validation and inputs.options.carry:
-        draft.add_arrays(carried.INDEX, carried.store(bundle, data.validation, draft.add, progress))
+        draft.add_arrays(embedded.INDEX, embedded.store(bundle, data.validation, draft.add, progress))
     test = self_test.make(judge.reference.pipeline, bundle.manifest.frame)
     draft.add_arrays(self_test.SELF_TEST, test)
     variants = [_self_tested(bundle, one, entry, test) for one in selections for entry in one.kept]

@@ -8,13 +8,13 @@ from typing import Any, Callable
 
 import numpy as np
 
-from edgewright.export.decoded import taking_bytes
-from edgewright.export.graph import Graph
-from edgewright.export.lowering import lower
-from edgewright.export.targets import Target
+from edgewright.export.graph.core import Graph
+from edgewright.export.targets.decoded import taking_bytes
+from edgewright.export.targets.lowering import lower
+from edgewright.export.targets.profiles import Target
 from edgewright.models.parts.subnet import EXPANSIONS, KERNELS, Block, Subnet
 from edgewright.runtime import engines
-from edgewright.verify import timing
+from edgewright.verify.benchmark import timing
 from edgewright.verify.progress import Progress
 
 OPTIONS = tuple(itertools.product(KERNELS, EXPANSIONS))
@@ -37,7 +37,7 @@ def measure(
         graphs = {option: _graph(block, sides, True) for option, block in blocks.items()}
         bare = _graph(blocks[OPTIONS[0]], sides, False)
         rivals = {key: _runner(graph, target, engine, threads) for key, graph in {**graphs, (0, 0): bare}.items()}
-        seconds = timing.race(rivals, [np.empty(0)] * 3, rounds=7)
+        seconds = timing.time_in_turns(rivals, [np.empty(0)] * 3, rounds=7)
         work = {option: sum(graph.multiply_adds().values()) for option, graph in {**graphs, (0, 0): bare}.items()}
         places.append({o: (max(1e-3, 1000 * (seconds[o] - seconds[0, 0])), work[o] - work[0, 0]) for o in OPTIONS})
         stride *= blocks[OPTIONS[0]].stride

@@ -11,17 +11,17 @@ from pathlib import Path
 from edgewright.export.conversion import convert
 from edgewright.export.subnets import blocks
 from edgewright.export.subnets.ladder import climb, ladder
-from edgewright.export.targets import find_target
+from edgewright.export.targets.profiles import find_target
 from edgewright.models import architecture
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.network import Network
 from edgewright.models.parts import elastic
 from edgewright.models.parts.subnet import DEPTHS, Subnet
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import check_output, output_file
-from edgewright.runtime.record import Result
+from edgewright.runtime.io.files import check_output, output_file
+from edgewright.verify.benchmark.timing import bench
 from edgewright.verify.progress import Progress, silent
-from edgewright.verify.timing import bench
 
 
 @dataclass

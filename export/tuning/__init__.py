@@ -18,12 +18,12 @@ require("torch", "train")
 
 import torch  # noqa: E402
 
-from edgewright.export.model import Model  # noqa: E402
+from edgewright.export.model.one_graph import Model  # noqa: E402
 from edgewright.export.quantise.scheme import Scheme  # noqa: E402
-from edgewright.export.tuning.lessons import Lesson, Lessons  # noqa: E402
 from edgewright.export.tuning.loss import Loss  # noqa: E402
 from edgewright.export.tuning.student import Student  # noqa: E402
-from edgewright.verify.dataset import Dataset  # noqa: E402
+from edgewright.export.tuning.training_data import Sample, TrainingData  # noqa: E402
+from edgewright.verify.datasets.dataset import Dataset  # noqa: E402
 
 _RATE, _BATCH, _WARM_UP = 1.5e-4, 2, 5
 # What is checked, and kept, is an average over at least this many of the last steps.
@@ -50,7 +50,7 @@ def for_minutes(minutes: float) -> Iterator[int]:
 
 def tune(teacher: Model, rounded: Model, scheme: Scheme, pictures: Dataset, steps: Iterable[int], seed: int) -> Tuned:
     """Take a step for each of `steps`. The seed decides each state on the way; `steps` only says where that ends."""
-    lessons, loss = Lessons(teacher, rounded, pictures, np.random.default_rng(seed)), Loss(teacher)
+    lessons, loss = TrainingData(teacher, rounded, pictures, np.random.default_rng(seed)), Loss(teacher)
     student = Student(rounded.graph, scheme, [lessons.draw().pixels for _ in range(4)])
     optimiser = torch.optim.Adam(student.parameters, _RATE, (0.9, 0.99), fused=True)
     average = best = student.state()
@@ -82,7 +82,7 @@ def tune(teacher: Model, rounded: Model, scheme: Scheme, pictures: Dataset, step
     return Tuned(replace(rounded, graph=student.graph()), taken, least / start)
 
 
-def _step(student: Student, optimiser: torch.optim.Optimizer, loss: Loss, batch: Sequence[Lesson]) -> None:
+def _step(student: Student, optimiser: torch.optim.Optimizer, loss: Loss, batch: Sequence[Sample]) -> None:
     # A graph takes one picture at a time, and its weights are worked out once for all of them.
     weights = student.weights()
     leaves = {name: value.detach().requires_grad_() for name, value in weights.items()}
@@ -97,7 +97,7 @@ def _step(student: Student, optimiser: torch.optim.Optimizer, loss: Loss, batch:
 
 
 @torch.no_grad()
-def _error(student: Student, state: torch.Tensor, loss: Loss, lessons: Sequence[Lesson]) -> float:
+def _error(student: Student, state: torch.Tensor, loss: Loss, lessons: Sequence[Sample]) -> float:
     own = student.state()
     student.load(state)
     weights = student.weights()

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgewright.export.graph import Graph
-from edgewright.export.model import Model
-from edgewright.export.trace import Traced
+from edgewright.export.graph.core import Graph
+from edgewright.export.graph.trace import Traced
+from edgewright.export.model.one_graph import Model
 from edgewright.export.tuning.running import Runner
 from edgewright.runtime import heads
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgewright.export.execute import literal
-from edgewright.export.graph import Graph, Node
+from edgewright.export.graph.core import Graph, Node
+from edgewright.export.graph.execute import unoptimised
 
 
 class Runner:
@@ -36,7 +36,9 @@ class Runner:
         arrays = {name: values[name].detach().numpy() for name in self._graph.variables(node)}
         if node not in self._foreign:
             inputs = {name: ((None,) * value.ndim, value.dtype) for name, value in arrays.items()}
-            self._foreign[node] = literal(Graph([node], self._graph.constants, inputs, node.outputs, self._graph.opset))
+            self._foreign[node] = unoptimised(
+                Graph([node], self._graph.constants, inputs, node.outputs, self._graph.opset)
+            )
         return list(map(torch.from_numpy, self._foreign[node](arrays).values()))
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from edgewright.export.graph import Graph, Node
+from edgewright.export.graph.core import Graph, Node
 from edgewright.export.quantise.rounding import PAIR_LIMIT, partners
 from edgewright.export.quantise.scheme import Scheme
 from edgewright.export.tuning.running import Runner, rounded

@@ -8,11 +8,11 @@ from scipy.ndimage import gaussian_filter
 from edgewright.models.parts.svm import Svm
 from edgewright.models.training.lessons import Lessons
 from edgewright.runtime.detections import Detections
-from edgewright.runtime.hosts import skin
-from edgewright.runtime.hosts.hands import LAYOUT, Hands
+from edgewright.runtime.hosts.classical import skin
+from edgewright.runtime.hosts.classical.hands import LAYOUT, Hands
 from edgewright.runtime.hosts.margins import as_scores
-from edgewright.runtime.nms import nms
-from edgewright.verify.metrics import iou
+from edgewright.runtime.inference.nms import nms
+from edgewright.verify.metrics.coco import iou
 
 # Of a box's sides, what is left out at each edge: the middle is mostly hand.
 _EDGE = 0.25

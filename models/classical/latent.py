@@ -12,10 +12,11 @@ import numpy as np
 from edgewright.models.classical import starts
 from edgewright.models.parts.svm import Negatives, Svm
 from edgewright.models.training.lessons import Lessons
-from edgewright.runtime.hosts.deformable import Scan, Template
-from edgewright.runtime.hosts.dpm import scans
-from edgewright.runtime.hosts.fhog import CELL
-from edgewright.verify.metrics import Truth, iou
+from edgewright.runtime.hosts.classical.deformable import Scan, Template
+from edgewright.runtime.hosts.classical.dpm import scans
+from edgewright.runtime.hosts.classical.fhog import CELL
+from edgewright.verify.metrics.coco import iou
+from edgewright.verify.metrics.truth import Truth
 
 ROUNDS, _ROOT_ROUNDS = 8, 3
 # With no budget given, a run makes a pass in each round, or sees about this many pictures if that is less.

@@ -12,8 +12,8 @@ from edgewright.models.parts.backbone import Backbone
 from edgewright.models.parts.limits import bounded
 from edgewright.models.staged import Fitted
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.hosts import dpm
-from edgewright.runtime.hosts.deformable import Template
+from edgewright.runtime.hosts.classical import dpm
+from edgewright.runtime.hosts.classical.deformable import Template
 from edgewright.runtime.spec import Input
 
 _SIZE, _IOU = 512, 0.3

@@ -7,9 +7,9 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from edgewright.runtime.hosts.deformable import PART, Template
-from edgewright.runtime.hosts.dpm import SIDES
-from edgewright.runtime.hosts.fhog import CELL, FEATURES, MIRROR, Level
+from edgewright.runtime.hosts.classical.deformable import PART, Template
+from edgewright.runtime.hosts.classical.dpm import SIDES
+from edgewright.runtime.hosts.classical.fhog import CELL, FEATURES, MIRROR, Level
 
 _CELLS = 16, 64
 # A box whose aspect is within this factor of a root's overlaps it by 0.7.

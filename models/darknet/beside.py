@@ -8,8 +8,8 @@ from pathlib import Path, PureWindowsPath
 
 from edgewright.models.darknet.cfg import MAX_CHARACTERS, Section
 from edgewright.runtime.errors import InputError
-from edgewright.verify.formats.rows import read_names
-from edgewright.verify.formats.syntax import read_lines
+from edgewright.verify.datasets.reading.rows import read_names
+from edgewright.verify.datasets.reading.syntax import read_lines
 
 # What Darknet adds to the cfg's name as it saves.
 _SAVED = re.compile(r"_(final|best|last|ema|\d+)$")

@@ -23,7 +23,7 @@ from edgewright.models.parts.backbone import Backbone
 from edgewright.models.parts.implicit import ImplicitLevel
 from edgewright.models.parts.layers import Classifier, Prediction
 from edgewright.runtime.spec import Head, Input, Spec
-from edgewright.verify.classes import placeholders
+from edgewright.verify.datasets.classes import placeholders
 
 TRUNK = "backbone.stages.0."
 """What the names of a cfg's layers start with, before their numbers."""

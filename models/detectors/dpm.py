@@ -11,7 +11,7 @@ from edgewright.models.classical.mixtures import Mixtures
 from edgewright.models.parts.backbone import Backbone
 from edgewright.models.training.lessons import Lessons
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.hosts.dpm import MAX_CLASSES
+from edgewright.runtime.hosts.classical.dpm import MAX_CLASSES
 from edgewright.runtime.spec import Host
 
 BACKBONE = "parts"

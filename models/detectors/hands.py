@@ -14,7 +14,7 @@ from edgewright.models.classical.mixtures import Mixtures
 from edgewright.models.parts.backbone import Backbone
 from edgewright.models.training.lessons import Lessons
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.hosts.hands import LAYOUT, SURROUNDS, Hands
+from edgewright.runtime.hosts.classical.hands import LAYOUT, SURROUNDS, Hands
 from edgewright.runtime.spec import Host
 
 BACKBONE = "parts"

@@ -11,8 +11,8 @@ from torch import nn
 from edgewright.models.parts.backbone import Backbone
 from edgewright.models.staged import Fitted
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.hosts.gradients import DEPTH, MAX_BLOCKS, Shape
-from edgewright.runtime.hosts.hog import IOU
+from edgewright.runtime.hosts.classical.gradients import DEPTH, MAX_BLOCKS, Shape
+from edgewright.runtime.hosts.classical.hog import IOU
 from edgewright.runtime.spec import Host, Input
 
 if TYPE_CHECKING:

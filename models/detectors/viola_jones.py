@@ -10,7 +10,7 @@ from edgewright.models.parts.backbone import Backbone
 from edgewright.models.parts.limits import bounded
 from edgewright.models.staged import Fitted
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.hosts.cascade import MAX_NODES, Cascade
+from edgewright.runtime.hosts.classical.cascade import MAX_NODES, Cascade
 from edgewright.runtime.spec import Host, Input
 
 BACKBONE = "cascade"

@@ -19,7 +19,7 @@ from edgewright.models.training.optimiser import Optimiser, schedule
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.hosts.base import Stage
 from edgewright.runtime.hosts.mtcnn import SIDES, Cascade
-from edgewright.verify.landmarks import has_five
+from edgewright.verify.metrics.landmarks import has_five
 
 if TYPE_CHECKING:
     from edgewright.models.detectors.mtcnn import Mtcnn

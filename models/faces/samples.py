@@ -9,7 +9,8 @@ import numpy as np
 from edgewright.runtime.faces import ARCFACE
 from edgewright.runtime.hosts.mosaic import WINDOW, Sums, spans
 from edgewright.runtime.hosts.mtcnn import SIDES, regions, sizes, squares
-from edgewright.verify.metrics import Truth, iou
+from edgewright.verify.metrics.coco import iou
+from edgewright.verify.metrics.truth import Truth
 
 NEGATIVE, POSITIVE, PART = 0, 1, 2
 """A part of a face teaches only where the box is."""

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
-from edgewright.models.dense import Level, Rows, Targets
+from edgewright.models.dense import Level, Rows
+from edgewright.models.network import Targets
 from edgewright.models.parts import boxes
 from edgewright.models.parts.implicit import ImplicitLevel
 from edgewright.models.parts.layers import Classifier, Prediction

@@ -13,11 +13,11 @@ from torchvision.ops import box_iou
 from edgewright.models.parts.svm import Negatives, Svm
 from edgewright.runtime.device import cores
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.hosts.gradients import CELL, Level, Shape, blocks, levels, margins
-from edgewright.runtime.hosts.hog import FINEST, PYRAMID, STEP
-from edgewright.runtime.nms import areas, intersections
-from edgewright.runtime.pipeline import overlapped
-from edgewright.verify.metrics import Truth
+from edgewright.runtime.hosts.classical.gradients import CELL, Level, Shape, blocks, levels, margins
+from edgewright.runtime.hosts.classical.hog import FINEST, PYRAMID, STEP
+from edgewright.runtime.inference.nms import areas, intersections
+from edgewright.runtime.inference.pipeline import overlapped
+from edgewright.verify.metrics.truth import Truth
 
 if TYPE_CHECKING:
     from edgewright.models.training.lessons import Lessons

@@ -17,8 +17,8 @@ from edgewright.runtime.device import cores
 from edgewright.runtime.hosts import selective
 from edgewright.runtime.hosts.base import within
 from edgewright.runtime.hosts.rcnn import Options
-from edgewright.runtime.nms import areas, intersections
-from edgewright.runtime.pipeline import overlapped
+from edgewright.runtime.inference.nms import areas, intersections
+from edgewright.runtime.inference.pipeline import overlapped
 
 _MEMO_BYTES, _MOST_RESERVED = 2**30, 0.4
 

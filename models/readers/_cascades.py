@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 import numpy as np
 
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.hosts.cascade import Cascade
+from edgewright.runtime.hosts.classical.cascade import Cascade
 
 _Tree = tuple[list[list[float]], list[float]]
 """Its nodes, each with its split, and its leaves."""

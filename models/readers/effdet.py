@@ -14,7 +14,7 @@ from edgewright.models.readers._anchored import imagenet, per_anchor, reorder
 from edgewright.models.readers._described import NORMALISATION, checkpoint
 from edgewright.models.readers._file import File, renamed
 from edgewright.runtime.errors import InputError
-from edgewright.verify.classes import COCO_BY_ID
+from edgewright.verify.datasets.classes import COCO_BY_ID
 
 _RULES = [
     (r"^backbone", "backbone.stages.0"),

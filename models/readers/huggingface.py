@@ -17,7 +17,7 @@ from edgewright.models.readers._described import NORMALISATION, assuming
 from edgewright.models.readers._file import File
 from edgewright.runtime.errors import InputError, gist, require
 from edgewright.runtime.spec import Head, Input, Spec
-from edgewright.verify.classes import COCO_BY_ID, placeholders
+from edgewright.verify.datasets.classes import COCO_BY_ID, placeholders
 
 SCHEME = "hf"
 _CONFIG, _PREPARATION, _WEIGHTS = "config.json", "preprocessor_config.json", ("model.safetensors", "pytorch_model.bin")

@@ -14,9 +14,9 @@ from edgewright.models.network import MAX_SIDE
 from edgewright.models.readers._cascades import parsed
 from edgewright.models.readers._file import File
 from edgewright.runtime.errors import InputError, gist
-from edgewright.runtime.hosts.gradients import Shape
+from edgewright.runtime.hosts.classical.gradients import Shape
 from edgewright.runtime.hosts.opencv import contrib
-from edgewright.verify.formats.syntax import xml_root
+from edgewright.verify.datasets.reading.syntax import xml_root
 
 SCHEME = "opencv"
 # OpenCV's function for the weights, and the window's rows and columns of blocks.

@@ -18,7 +18,7 @@ from edgewright.models.readers._file import File, renamed
 from edgewright.models.readers._pickles import modules
 from edgewright.runtime.errors import InputError, gist, require
 from edgewright.runtime.spec import Input
-from edgewright.verify.classes import COCO_BY_ID, SPARE
+from edgewright.verify.datasets.classes import COCO_BY_ID, SPARE
 
 SCHEME = "torchvision"
 NAMES = (

@@ -13,7 +13,7 @@ from edgewright.models.training.lessons import Lessons
 from edgewright.models.training.loop import Plan
 from edgewright.models.training.settings import BEST
 from edgewright.models.training.validation import validate
-from edgewright.verify.dataset import Dataset
+from edgewright.verify.datasets.dataset import Dataset
 
 
 def fit(plan: Plan, network: Fitted, lessons: Lessons, val: Dataset, folder: Path) -> list[history.Row]:

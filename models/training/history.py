@@ -6,7 +6,7 @@ import csv
 from pathlib import Path
 from typing import Sequence
 
-from edgewright.runtime.files import new_file
+from edgewright.runtime.io.files import new_file
 
 TABLE, CURVES = "history.csv", "curves.svg"
 Row = dict[str, float]

@@ -25,7 +25,7 @@ from edgewright.models.training.machine import Machine, this_machine
 from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.settings import BEST, Settings, for_folder
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import claimed
+from edgewright.runtime.io.files import claimed
 from edgewright.verify.progress import Progress, silent
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.settings import Settings
 from edgewright.runtime.spec import Spec
-from edgewright.verify.metrics import Truth
+from edgewright.verify.metrics.truth import Truth
 
 
 @dataclass

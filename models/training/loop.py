@@ -25,7 +25,7 @@ from edgewright.models.training.settings import BEST, LAST, Settings
 from edgewright.models.training.validation import validate
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.spec import Spec
-from edgewright.verify.dataset import Dataset
+from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 # With no budget given, a run sees about this many frames, within these epochs.

@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 
 from edgewright.runtime.device import cores
-from edgewright.runtime.pipeline import overlapped
-from edgewright.verify.dataset import Dataset
+from edgewright.runtime.inference.pipeline import overlapped
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.datasets.thumbnails import thumbnails
 from edgewright.verify.progress import Progress
-from edgewright.verify.thumbnails import thumbnails
 
 _CACHE_BYTES = 2 * 2**30
 # Twice what a mask head gives.

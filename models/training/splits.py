@@ -9,9 +9,9 @@ import numpy as np
 
 from edgewright.models.training.pictures import Pictures
 from edgewright.runtime.errors import InputError
-from edgewright.verify import sources, thumbnails
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.formats.builder import Builder
+from edgewright.verify.datasets import sources, thumbnails
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.datasets.reading.builder import Builder
 
 # Without a `val` split, one part in this many is held out.
 _PARTS = 6

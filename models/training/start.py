@@ -14,7 +14,7 @@ from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.network import Network
 from edgewright.models.parts.layers import Classifier
 from edgewright.models.staged import Fitted
-from edgewright.verify.classes import COCO_NAMES, match
+from edgewright.verify.datasets.classes import COCO_NAMES, match
 
 _SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".tar", ".bin", ".weights", ".cfg", ".onnx")
 

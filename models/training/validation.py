@@ -11,13 +11,13 @@ from torch import Tensor
 from edgewright.models.network import Network, normalised
 from edgewright.models.staged import Stage, Staged
 from edgewright.runtime.engines import Session
-from edgewright.runtime.fit import Window
-from edgewright.runtime.hosts.pipeline import Hosted
-from edgewright.runtime.pipeline import Pipeline
+from edgewright.runtime.hosts.pipeline import HostPipeline
+from edgewright.runtime.inference.pipeline import Pipeline
+from edgewright.runtime.inference.preprocess import InputShape
 from edgewright.runtime.spec import Spec
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.metrics import Evaluation
-from edgewright.verify.reference import scored
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.metrics.coco import Evaluation
+from edgewright.verify.reference.detections import scored
 
 
 class _Engine:
@@ -46,7 +46,7 @@ def pipeline(network: Network, spec: Spec) -> Pipeline:
     if isinstance(network, Staged):
         stages = network.stages(width, height)
         engines = [_for_stage(network, stage, spec) for stage in stages.values()]
-        return Hosted(spec, list(stages), engines.__getitem__, network.tables())
+        return HostPipeline(spec, list(stages), engines.__getitem__, network.tables())
 
     def maps(frames: Tensor) -> dict[str, Tensor]:
         maps = [x.permute(0, 2, 3, 1) for x in network(normalised(frames, spec.input))]
@@ -57,7 +57,7 @@ def pipeline(network: Network, spec: Spec) -> Pipeline:
         return named
 
     engine: Any = _Engine(network, np.zeros((1, height, width, 3), np.uint8), maps)
-    return Pipeline(spec, [Window(width, height)], lambda _: engine)
+    return Pipeline(spec, [InputShape(width, height)], lambda _: engine)
 
 
 def _for_stage(network: Staged, stage: Stage, spec: Spec) -> Any:

@@ -23,7 +23,7 @@ class Settings:
     """0 leaves the count to the engine."""
     streams: int = 1
     """How many frames will be in flight at once. The threads are shared out among them."""
-    literal: bool = False
+    unoptimised: bool = False
     """Fuse nothing. This is how ONNX Runtime simulates a device that is not here."""
     precision: str = "fp32"
     exact: tuple[str, ...] = ()

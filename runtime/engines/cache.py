@@ -6,7 +6,7 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from edgewright.runtime.files import new_file
+from edgewright.runtime.io.files import new_file
 
 
 def fetch(path: Path | None) -> bytes | None:

@@ -22,14 +22,14 @@ _TYPES = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}
 
 class Adapter(Engine):
     def __init__(self, graph: bytes, settings: Settings, cache: Path | None = None) -> None:
-        self._graph, self._literal = graph, settings.literal
+        self._graph, self._unoptimised = graph, settings.unoptimised
         # The calling thread works too, so frames in flight each bring one of their own.
         self._threads = max(1, (settings.threads or cores()) - settings.streams + 1)
         self._session = self._open(ort.SessionOptions())
 
     def _open(self, options: Any) -> Any:
         options.intra_op_num_threads = self._threads
-        if self._literal:
+        if self._unoptimised:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 3
         # Threads that spin between frames would take the cores from resizing, and from the application.

@@ -15,7 +15,7 @@ from edgewright.runtime.device import slug
 from edgewright.runtime.engines import cache as built
 from edgewright.runtime.engines.base import BF16, Engine, Session, Settings
 from edgewright.runtime.errors import require
-from edgewright.runtime.files import is_empty, output_folder
+from edgewright.runtime.io.files import is_empty, output_folder
 
 ov = require("openvino", "openvino")
 

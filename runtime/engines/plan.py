@@ -10,11 +10,11 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from edgewright.runtime.decoded import ROWS, TOP
 from edgewright.runtime.engines import TENSORRT_MODULES
 from edgewright.runtime.engines import cache as built
 from edgewright.runtime.engines.base import EXACT, Settings
 from edgewright.runtime.errors import EngineError
+from edgewright.runtime.inference.rows import ROWS, TOP
 
 OLDEST = (8, 5)
 

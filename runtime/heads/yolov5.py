@@ -4,14 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgewright.runtime.heads._kind import (
-    LISTED_ANCHORS,
-    Convention,
-    HeadKind,
-    Priors,
-    corners,
-    objectness_score,
-)
+from edgewright.runtime.heads._kind import LISTED_ANCHORS, Convention, HeadKind, Priors, corners, objectness_score
 
 
 def _boxes(box: np.ndarray, priors: Priors) -> np.ndarray:

@@ -10,8 +10,8 @@ import numpy as np
 
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.engines import Session
-from edgewright.runtime.nms import nms
-from edgewright.runtime.pipeline import guarded
+from edgewright.runtime.inference.nms import nms
+from edgewright.runtime.inference.pipeline import guarded
 from edgewright.runtime.spec import Input, Spec
 
 

@@ -11,12 +11,12 @@ from typing import Mapping
 
 import numpy as np
 
+from edgewright.runtime.bundle.fields import checked
 from edgewright.runtime.detections import Detections
-from edgewright.runtime.fields import checked
 from edgewright.runtime.hosts.base import Program, Stage, within
 from edgewright.runtime.hosts.mosaic import STRIDE, WINDOW, Sums, cells, plan, spans
-from edgewright.runtime.nms import areas, intersections, nms
-from edgewright.runtime.rules import SCORE
+from edgewright.runtime.inference.filtering import SCORE
+from edgewright.runtime.inference.nms import areas, intersections, nms
 from edgewright.runtime.spec import Spec
 
 SIDES = {"pnet": WINDOW, "rnet": 24, "onet": 48}

@@ -14,13 +14,13 @@ import numpy as np
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.engines import Engine
 from edgewright.runtime.errors import EngineError, gist
-from edgewright.runtime.fit import Window
 from edgewright.runtime.hosts.base import Program, Stage
-from edgewright.runtime.pipeline import MISFITS, SETUP, Pipeline, Select, guarded
+from edgewright.runtime.inference.pipeline import MISFITS, SETUP, Pipeline, Select, guarded
+from edgewright.runtime.inference.preprocess import InputShape
 from edgewright.runtime.spec import Spec
 
 
-class Hosted(Pipeline):
+class HostPipeline(Pipeline):
     def __init__(
         self,
         spec: Spec,
@@ -31,7 +31,7 @@ class Hosted(Pipeline):
     ) -> None:
         """`load` gives the engine of a stage, by index. `watch` is shown what each stage is given."""
         assert spec.host
-        super().__init__(spec, [Window(spec.input.width, spec.input.height)], load)
+        super().__init__(spec, [InputShape(spec.input.width, spec.input.height)], load)
         self._kind, self._stages, self._tables, self._watch = spec.host.kind, stages, tables, watch
         self._labels = np.array(spec.host.labels or range(len(spec.names)), np.int64)
         self._programs: list[Program] = []

@@ -11,8 +11,8 @@ from typing import Mapping
 import cv2
 import numpy as np
 
+from edgewright.runtime.bundle.fields import checked
 from edgewright.runtime.detections import Detections
-from edgewright.runtime.fields import checked
 from edgewright.runtime.hosts import pooling, selective
 from edgewright.runtime.hosts.base import Program, Stage, within
 from edgewright.runtime.hosts.margins import as_scores

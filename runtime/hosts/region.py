@@ -13,13 +13,13 @@ from typing import Mapping
 
 import numpy as np
 
+from edgewright.runtime.bundle.fields import checked
 from edgewright.runtime.detections import Detections
-from edgewright.runtime.fields import checked
-from edgewright.runtime.fit import Canvas, place
 from edgewright.runtime.heads import gate_floor
 from edgewright.runtime.hosts import pooling
 from edgewright.runtime.hosts.base import Program, Stage
-from edgewright.runtime.nms import areas, nms
+from edgewright.runtime.inference.nms import areas, nms
+from edgewright.runtime.inference.preprocess import Canvas, place
 from edgewright.runtime.spec import Spec
 
 BINS, PROPOSAL_IOU = 7, 0.7

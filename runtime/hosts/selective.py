@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from edgewright.runtime.hosts.opencv import contrib
-from edgewright.runtime.nms import areas
-from edgewright.runtime.pipeline import overlapped
+from edgewright.runtime.inference.nms import areas
+from edgewright.runtime.inference.pipeline import overlapped
 
 MAX_SIDE, MAX_PROPOSALS = 512, 5000
 _SPACES = (cv2.COLOR_BGR2HSV, cv2.COLOR_BGR2Lab)

@@ -15,10 +15,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from edgewright.runtime.bundle.result import plain
 from edgewright.runtime.detector import Detector
 from edgewright.runtime.errors import EdgewrightError, InputError
-from edgewright.runtime.pictures import decode_picture
-from edgewright.runtime.record import plain
+from edgewright.runtime.io.pictures import decode_picture
 from edgewright.runtime.serve.access import Access
 from edgewright.runtime.serve.metrics import Metrics
 from edgewright.runtime.serve.openapi import describe
@@ -85,22 +85,22 @@ class _Service:
         # Every refusal comes before the body is read, so it is quick and costs no memory.
         self._access.check(request)
         check_length(request, self._max_body)
-        wishes = _wishes(request) if request.scope["query_string"] else {}
+        options = _wishes(request) if request.scope["query_string"] else {}
         if self._in_hand >= self._max_queue:
             raise HTTPException(503, "the queue is full; try again", {"Retry-After": "1"})
         self._in_hand += 1
         try:
-            body = await self._run(await read_upload(request, self._max_body), wishes)
+            body = await self._run(await read_upload(request, self._max_body), options)
         except asyncio.CancelledError:
             raise HTTPException(503, "the server is stopping") from None
         finally:
             self._in_hand -= 1
         return Response(body, media_type="application/json")
 
-    async def _run(self, data: bytes, wishes: dict[str, Any]) -> str:
+    async def _run(self, data: bytes, options: dict[str, Any]) -> str:
         self._running += 1
         try:
-            body = await asyncio.get_running_loop().run_in_executor(self._pool, self._work, data, wishes)
+            body = await asyncio.get_running_loop().run_in_executor(self._pool, self._work, data, options)
         except InputError as error:
             raise HTTPException(400, str(error)) from None
         except EdgewrightError as error:
@@ -111,10 +111,10 @@ class _Service:
         self._fault = None
         return body
 
-    def _work(self, data: bytes, wishes: dict[str, Any]) -> str:
+    def _work(self, data: bytes, options: dict[str, Any]) -> str:
         frame = decode_picture(data, "the upload", MAX_PIXELS)
         # A picture that comes alone gets all the cores.
-        found = self._detector.detect(frame, **wishes, crowded=self._running > 1, color="bgr")
+        found = self._detector.detect(frame, **options, crowded=self._running > 1, color="bgr")
         self._metrics.boxes.inc(len(found))
         return json.dumps({"width": frame.shape[1], "height": frame.shape[0], "detections": found.to_records()})
 

@@ -7,7 +7,7 @@ from typing import Callable
 import prometheus_client as prometheus
 from starlette.responses import Response
 
-from edgewright.runtime.record import Result
+from edgewright.runtime.bundle.result import Result
 
 _BUCKETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.media import Video, read_picture
-from edgewright.runtime.pipeline import overlapped
+from edgewright.runtime.inference.pipeline import overlapped
+from edgewright.runtime.io.media import Video, read_picture
 from edgewright.runtime.streams.seen import Seen
 from edgewright.runtime.streams.sources import File
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Iterable, Mapping, NamedTuple, Union
 
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.media import PICTURES, VIDEOS, Video, list_media
+from edgewright.runtime.io.media import PICTURES, VIDEOS, Video, list_media
 
 Source = Union[str, int, "os.PathLike[str]"]
 Sources = Union[Source, Iterable[Source], Mapping[str, Source]]

@@ -27,7 +27,9 @@ def test_gating_and_embedding(tmp_path, monkeypatch, capsys):
     pytest.importorskip("onnx")
     ov = pytest.importorskip("edgewright.runtime.engines.openvino").ov
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("edgewright.verify.timing.race", lambda rivals, *_: dict.fromkeys(rivals, 0.01))
+    monkeypatch.setattr(
+        "edgewright.verify.benchmark.timing.time_in_turns", lambda rivals, *_: dict.fromkeys(rivals, 0.01)
+    )
     monkeypatch.setattr("logging.basicConfig", lambda **_: None)
     conveyor.write(tmp_path / "labelled", range(12))
     conveyor.write(tmp_path / "photos", range(12, 14))
@@ -63,7 +65,7 @@ def test_converting_for_a_jetson(tmp_path, monkeypatch):
     # A file is known by its content.
     shutil.copyfile(calib_data.MODEL, "yolov5n.pt")
     ((_, *words),) = map(shlex.split, blocks("jetson.md", "sh").splitlines())
-    with mock.patch("edgewright.export.candidates.quantise", wraps=quantise) as counted:
+    with mock.patch("edgewright.export.candidates.one_graph.quantise", wraps=quantise) as counted:
         done = CliRunner().invoke(command, [*words, "--precision", "int8", "--json"])
     assert counted.call_count == 1
     verdicts = {target["name"]: target["verdict"] for target in json.loads(done.stdout)["targets"]}

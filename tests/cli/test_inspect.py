@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper
 
 from edgewright.cli import command
-from edgewright.runtime.pictures import read_picture
+from edgewright.runtime.io.pictures import read_picture
 
 
 def inspect(*arguments):

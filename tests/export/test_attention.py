@@ -1,10 +1,10 @@
 import numpy as np
 from toys import Toy
 
-from edgewright.export.ends import add_input
-from edgewright.export.execute import literal
-from edgewright.export.model import Model
-from edgewright.export.shapes import smaller, with_shapes
+from edgewright.export.candidates.shapes import smaller, with_shapes
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.importers.adapters import add_input
+from edgewright.export.model.one_graph import Model
 from edgewright.runtime.spec import Head, Input, Spec
 
 
@@ -27,6 +27,6 @@ def test_attention_over_a_map_takes_smaller_inputs_and_shapes():
     assert height < width == 256
     pixels = {"image": np.random.default_rng(0).integers(0, 256, (1, height, width, 3), np.uint8)}
     (found,), (expected,) = (
-        literal(g)(pixels).values() for g in (model.graph_for(window), attending(height, width).graph)
+        unoptimised(g)(pixels).values() for g in (model.graph_for(window), attending(height, width).graph)
     )
     np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -11,7 +11,8 @@ from edgewright.cli import command
 from edgewright.export import compare, convert
 from edgewright.export.comparing import making
 from edgewright.runtime import InputError
-from edgewright.verify import evaluate, timing
+from edgewright.verify import evaluate
+from edgewright.verify.benchmark import timing
 from edgewright.verify.comparing import Entry, Standings, compare_bundles
 
 QUICK = {"precision": "fp32", "target": "onnxruntime"}

@@ -5,11 +5,12 @@ import cv2
 import numpy as np
 import pytest
 
-from edgewright.export import candidates, convert
+from edgewright.export import convert
+from edgewright.export.candidates import one_graph
 from edgewright.runtime import BundleError, Detector, InputError, engines
 from edgewright.runtime.device import Device, this_device
 from edgewright.verify import verify
-from edgewright.verify.metrics import iou
+from edgewright.verify.metrics.coco import iou
 
 HAS_BFLOAT16 = this_device().bfloat16
 
@@ -17,15 +18,15 @@ HAS_BFLOAT16 = this_device().bfloat16
 @pytest.fixture
 def model(shared, monkeypatch):
     """With less of the work that `converted` does in full: no check of the input, no timing, and one more shape."""
-    monkeypatch.setattr("edgewright.export.guess.guess_spec", lambda _, spec, *__: spec)
-    monkeypatch.setattr("edgewright.export.pictures.MAX_CALIBRATION", 8)
-    monkeypatch.setattr("edgewright.export.shapes._MAX_SHAPES", 1)
-    monkeypatch.setattr("edgewright.verify.timing._FRAMES", 2)
+    monkeypatch.setattr("edgewright.export.importers.preprocessing.search.guess_spec", lambda _, spec, *__: spec)
+    monkeypatch.setattr("edgewright.export.calibration.pictures.MAX_CALIBRATION", 8)
+    monkeypatch.setattr("edgewright.export.candidates.shapes._MAX_SHAPES", 1)
+    monkeypatch.setattr("edgewright.verify.benchmark.timing._FRAMES", 2)
     monkeypatch.setattr(
-        "edgewright.verify.benchmarking.Benchmark.fps", lambda _, pipeline: 25_600 / pipeline.spec.input.width
+        "edgewright.verify.benchmark.engines.Benchmark.fps", lambda _, pipeline: 25_600 / pipeline.spec.input.width
     )
     # The boldest variant wins, so that no test depends on timing.
-    monkeypatch.setattr("edgewright.verify.benchmarking.Benchmark.ranked", lambda _, choices: choices)
+    monkeypatch.setattr("edgewright.verify.benchmark.engines.Benchmark.ranked", lambda _, choices: choices)
     monkeypatch.setattr(Device, "bfloat16", False)
     return shared / "models/nanodet_m_320.onnx"
 
@@ -60,7 +61,7 @@ def broken_int8(monkeypatch):
         graph.set_weights(conv, graph.weights(conv)[0] * 0.05, graph.weights(conv)[1])
         return replace(model, graph=graph), []
 
-    monkeypatch.setattr(candidates, "quantise", spoil)
+    monkeypatch.setattr(one_graph, "quantise", spoil)
 
 
 def test_auto_ships_float_when_int8_fails_and_says_why(broken_int8, model, calib, val, tmp_path, monkeypatch):
@@ -133,7 +134,7 @@ def test_a_disturbed_race_is_run_again(shared, tmp_path, monkeypatch):
     def race(rivals, frames, rounds):
         return {key: 0.01 * (1 + key) ** (1 if rounds > 5 else -1) for key in rivals}
 
-    monkeypatch.setattr("edgewright.verify.timing.race", race)
+    monkeypatch.setattr("edgewright.verify.benchmark.timing.time_in_turns", race)
     (result,) = convert(shared / "models/fastestdet.onnx", tmp_path / "out").targets
     assert (result.engine, result.threads) == ("openvino", 0)
 

@@ -14,9 +14,9 @@ from edgewright import calib_data
 from edgewright.calib_data import conveyor
 from edgewright.export import convert
 from edgewright.runtime import BundleError, Detector, EngineError, engines
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.device import Device
-from edgewright.runtime.record import Record
 from edgewright.verify import build
 
 
@@ -31,8 +31,8 @@ def scenes(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def untimed():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("edgewright.verify.benchmarking.Benchmark.ranked", lambda _, choices: choices)
-        patch.setattr("edgewright.verify.benchmarking.Benchmark.fps", lambda *_: 100.0)
+        patch.setattr("edgewright.verify.benchmark.engines.Benchmark.ranked", lambda _, choices: choices)
+        patch.setattr("edgewright.verify.benchmark.engines.Benchmark.fps", lambda *_: 100.0)
         patch.setattr(Device, "bfloat16", False)
         yield
 

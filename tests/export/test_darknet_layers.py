@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from toys import Toy
 
-from edgewright.export.execute import literal
+from edgewright.export.graph.execute import unoptimised
 from edgewright.export.passes.pools import chain_pools, pad_into_pool
 from edgewright.export.quantise import silu, statistics
 
@@ -13,7 +13,7 @@ def pools_after(step, toy, output):
     graph = toy.done(output)
     step(edited := graph.copy())
     inputs = {"input": toy.random.normal(size=graph.inputs["input"][0]).astype("f")}
-    np.testing.assert_array_equal(*(literal(g.tidy())(inputs)[output] for g in (graph, edited)))
+    np.testing.assert_array_equal(*(unoptimised(g.tidy())(inputs)[output] for g in (graph, edited)))
     return [(node.op, node.attrs.get("kernel_shape")) for node in edited.nodes if node.op in ("Pad", "MaxPool")]
 
 
@@ -41,7 +41,7 @@ def test_the_stand_in_is_as_near_to_mish_as_to_silu(mish):
     inputs = list(toy.random.normal(size=(4, 1, 16, 16, 3)).astype("f"))
     fitted = silu.fit(graph, silu.find(graph), statistics.gather(graph, [x], inputs), inputs, toy.random)
     silu.substitute(edited := graph.copy(), fitted)
-    exact, near = (literal(g)({"input": inputs[0]})[graph.outputs[0]] for g in (graph, edited))
+    exact, near = (unoptimised(g)({"input": inputs[0]})[graph.outputs[0]] for g in (graph, edited))
     assert not {"Softplus", "Sigmoid"} & {node.op for node in edited.nodes}
     # Less than a step of eight bits.
     assert np.std(near - exact) < np.ptp(exact) / 255

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from toys import Toy
 
-from edgewright.export.export_check import computes
+from edgewright.export.importers.export_check import computes
 
 SAMPLE = np.random.default_rng(0).normal(size=(1, 3, 40, 50)).astype("f")
 

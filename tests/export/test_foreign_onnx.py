@@ -8,10 +8,11 @@ import toys
 from onnx import helper, numpy_helper
 from toys import Toy
 
-from edgewright.export import Overrides, read
-from edgewright.export.execute import literal
-from edgewright.export.graph import Node
-from edgewright.export.source import Source
+from edgewright.export import Overrides
+from edgewright.export.graph.core import Node
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.importers import onnx_file
+from edgewright.export.importers.source import Source
 from edgewright.runtime import InputError
 from edgewright.verify.progress import silent
 
@@ -65,10 +66,10 @@ def test_external_weights(external, assert_same, tmp_path):
 
 
 def test_the_hash_covers_external_weights(external):
-    before, weights = read.read_onnx(external)[1][read.WEIGHTS], external.with_name("weights.data")
-    assert read.read_onnx(external)[1][read.WEIGHTS] == before
+    before, weights = onnx_file.read_onnx(external)[1][onnx_file.WEIGHTS], external.with_name("weights.data")
+    assert onnx_file.read_onnx(external)[1][onnx_file.WEIGHTS] == before
     weights.write_bytes(bytes(4) + weights.read_bytes()[4:])
-    assert read.read_onnx(external)[1][read.WEIGHTS] != before
+    assert onnx_file.read_onnx(external)[1][onnx_file.WEIGHTS] != before
 
 
 @pytest.mark.parametrize("way", ["relative", "absolute", "link"])
@@ -83,7 +84,7 @@ def test_weights_outside_the_folder_are_not_read(external, tmp_path, way):
 def test_external_weights_that_are_large_short_or_missing(external, monkeypatch):
     weights = external.with_name("weights.data")
     with monkeypatch.context() as patch, pytest.raises(InputError, match="with its external weights, larger than"):
-        patch.setattr(read, "MAX_BYTES", external.stat().st_size + weights.stat().st_size - 1)
+        patch.setattr(onnx_file, "MAX_BYTES", external.stat().st_size + weights.stat().st_size - 1)
         found(external)
     weights.write_bytes(weights.read_bytes()[:-8])
     with pytest.raises(InputError, match=r"weights\.data: ends before"):
@@ -113,7 +114,7 @@ def test_bytes_and_channels_last(plain, assert_same, tmp_path, dtype, last):
     path = toys.save(graph.tidy(), tmp_path / "other.onnx")
     # Bytes cannot have been normalised, whatever the family's convention is.
     assert_same(found(path, **({"mean": None, "std": None} if dtype == "uint8" else {})))
-    assert read.read_onnx(path)[0].nodes[0].op == "Conv"
+    assert onnx_file.read_onnx(path)[0].nodes[0].op == "Conv"
 
 
 @pytest.mark.parametrize("name", ["pixel_mask", "depth"])
@@ -169,7 +170,7 @@ def test_old_opsets(opset, tmp_path):
     path, blob = tmp_path / "old.onnx", FRAME.transpose(2, 0, 1)[None].astype("f")
     onnx.save(old_detector(opset), path)
     (expected,) = onnxruntime.InferenceSession(path).run(None, {"input": blob})
-    graph, _ = read.read_onnx(path)
-    assert graph.opset == read.OPSET
-    np.testing.assert_allclose(*literal(graph)({graph.input: blob}).values(), expected, atol=1e-5)
+    graph, _ = onnx_file.read_onnx(path)
+    assert graph.opset == onnx_file.OPSET
+    np.testing.assert_allclose(*unoptimised(graph)({graph.input: blob}).values(), expected, atol=1e-5)
     assert found(path).scores[0] == pytest.approx((expected[0, :, 4:5] * expected[0, :, 5:]).max(), abs=1e-5)

@@ -12,14 +12,14 @@ import onnxruntime
 import pytest
 
 from edgewright.export import Overrides, convert
-from edgewright.export.conventions import COCO_NAMES
-from edgewright.export.handover.parcel import trtexec
-from edgewright.export.targets import find_target
+from edgewright.export.deploy.job import trtexec
+from edgewright.export.targets.profiles import find_target
 from edgewright.runtime import Detector, InputError
-from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.media import read_picture
-from edgewright.verify import carried
-from edgewright.verify.metrics import Evaluation, iou
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.io.media import read_picture
+from edgewright.verify.datasets.classes import COCO_NAMES
+from edgewright.verify.metrics.coco import Evaluation, iou
+from edgewright.verify.reference import embedded
 
 FOLDER = "jetson-orin-5.1"
 BEAR = np.array([[1.4, 68.8, 586.0, 632.4]])
@@ -31,7 +31,7 @@ def handed(shared, calib, val, tmp_path_factory):
     names = Overrides("bgr", [0], [255], "stretch", names=[*COCO_NAMES[:-1], "tooth\nbrush"])
     options = {"targets": ["jetson-orin:5.1", "standalone"], "handovers": ["triton", "deepstream", "dla"]}
     with mock.patch("edgewright.export.quantise.search", return_value=[]), mock.patch(
-        "edgewright.export.pictures.MAX_CALIBRATION", 16
+        "edgewright.export.calibration.pictures.MAX_CALIBRATION", 16
     ):
         report = convert(
             shared / "models/fastestdet.onnx",
@@ -117,7 +117,7 @@ def test_the_standalone_graph_needs_none_of_our_code(handed, picture):
 
 
 def test_carried_pictures_keep_their_labels(handed):
-    dataset, expected = carried.load(Bundle(handed[0]))
+    dataset, expected = embedded.load(Bundle(handed[0]))
     score = Evaluation(expected, [picture.truth for picture in dataset]).precision().mean()
     assert len(dataset) == 40 and score == pytest.approx(handed[1].targets[0].reference_map, abs=3)
 

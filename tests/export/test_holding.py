@@ -11,14 +11,14 @@ import toys
 from click.testing import CliRunner
 
 from edgewright.cli import command
-from edgewright.export import holding
-from edgewright.export.pictures import split_pictures, turned
-from edgewright.runtime.fit import Window, fitted
-from edgewright.runtime.media import Video
+from edgewright.export.calibration import frame_cache
+from edgewright.export.calibration.pictures import split_pictures, turned
+from edgewright.runtime.inference.preprocess import InputShape, preprocessed
+from edgewright.runtime.io.media import Video
 from edgewright.runtime.spec import FITS, Head, Input, Spec
-from edgewright.verify import thumbnails
+from edgewright.verify.datasets import thumbnails
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 
 def film(path, frames=90, seed=0):
@@ -33,13 +33,13 @@ def film(path, frames=90, seed=0):
 
 @pytest.fixture
 def shelf(tmp_path):
-    with closing(holding.Shelf(tmp_path, silent)) as shelf:
+    with closing(frame_cache.FrameCache(tmp_path, silent)) as shelf:
         yield shelf
 
 
 @pytest.mark.parametrize("room", [2**30, 2**10])
 def test_held_frames_are_the_videos_own_in_any_subset(room, shelf, tmp_path, monkeypatch):
-    monkeypatch.setattr(holding, "_MAX_BYTES", room)
+    monkeypatch.setattr(frame_cache, "_MAX_BYTES", room)
     cv2.imwrite(str(tmp_path / "b.png"), np.full((20, 30, 3), 7, np.uint8))
     film(tmp_path / "a.avi", 12), film(tmp_path / "c.avi", 12, 1)
     dataset = replace(open_dataset(tmp_path), aspect=(1, 1))
@@ -61,9 +61,9 @@ def test_a_large_picture_held_small_gives_the_model_the_same_pixels(fit, aspect,
         Spec(Input(96, 64, fit=fit), Head("yolox", (8,)), (), 1),
     )
     held, sizes = shelf.resized(dataset, spec)
-    assert sizes == holding.frame_sizes(dataset) and next(held.frames()).shape[1] == 96
+    assert sizes == frame_cache.frame_sizes(dataset) and next(held.frames()).shape[1] == 96
     for pair in zip(held.frames(), dataset.frames(), strict=True):
-        np.testing.assert_array_equal(*(fitted(spec, [Window(96, 64)], frame) for frame in pair))
+        np.testing.assert_array_equal(*(preprocessed(spec, [InputShape(96, 64)], frame) for frame in pair))
 
 
 def test_frames_can_still_be_read_once_the_cache_is_closed(shelf, tmp_path):
@@ -88,10 +88,12 @@ def test_a_frame_size_the_wrong_way_round_is_noted(tmp_path):
 
 def test_the_guides_commands_read_the_video_to_count_it_and_once_more(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("edgewright.export.guess.guess_spec", lambda _, spec, *__: spec)
+    monkeypatch.setattr("edgewright.export.importers.preprocessing.search.guess_spec", lambda _, spec, *__: spec)
     monkeypatch.setattr("edgewright.export.quantise.search", lambda *_: [])
     monkeypatch.setattr("edgewright.export.tuning.for_minutes", lambda _: range(2))
-    monkeypatch.setattr("edgewright.verify.timing.race", lambda rivals, *_: dict.fromkeys(rivals, 0.01))
+    monkeypatch.setattr(
+        "edgewright.verify.benchmark.timing.time_in_turns", lambda rivals, *_: dict.fromkeys(rivals, 0.01)
+    )
     toys.save(toys.yolox(toys.Toy(), 3), tmp_path / "model.onnx")
     film(tmp_path / "site.avi").rename("site.mp4")
     guide = (Path(__file__).resolve().parents[2] / "docs/guides/calibrate.md").read_text(encoding="utf-8")

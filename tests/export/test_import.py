@@ -9,19 +9,19 @@ import toys
 from toys import Toy
 
 from edgewright.export import Overrides, evaluate_model
-from edgewright.export.candidates import Candidates
-from edgewright.export.execute import literal
-from edgewright.export.read import read_onnx
-from edgewright.export.shapes import smaller
-from edgewright.export.source import Source
-from edgewright.export.sparse import with_sparse_head
-from edgewright.export.targets import TARGETS
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.candidates.shapes import smaller
+from edgewright.export.candidates.sparse import with_sparse_head
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.importers.onnx_file import read_onnx
+from edgewright.export.importers.source import Source
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.runtime import InputError
 from edgewright.runtime.heads import CONVENTIONS
-from edgewright.runtime.media import read_picture
-from edgewright.verify.metrics import iou
+from edgewright.runtime.io.media import read_picture
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import iou
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 RAW = {"color": "bgr", "mean": [0], "std": [1], "fit": "stretch"}
 FRAME = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
@@ -59,7 +59,7 @@ def test_heads_are_known_at_any_size_and_class_count(build, options, family, cla
 @pytest.mark.parametrize("kept", [None, [17, 3]])
 def test_our_decode_equals_the_files_own(build, engine, kept, tmp_path):
     graph = build(Toy(), 60, decoded=True)
-    (table,) = literal(graph)({"input": FRAME.transpose(2, 0, 1)[None].astype("f")}).values()
+    (table,) = unoptimised(graph)({"input": FRAME.transpose(2, 0, 1)[None].astype("f")}).values()
     scores = table[0, :, 4:5] * table[0, :, 5:][:, kept or slice(None)]
     order = np.argsort(-scores.max(1))
     centre, size = table[0, order, :2], table[0, order, 2:4]
@@ -92,7 +92,7 @@ def test_yolov5_with_its_raw_maps_after_the_decode(tmp_path):
 @pytest.mark.parametrize("classes", [4, 64])
 def test_distances_equal_the_files_own(bins, classes, tmp_path):
     graph = toys.ultralytics(Toy(), classes, bins)
-    (table,) = literal(graph)({"input": FRAME.transpose(2, 0, 1)[None].astype("f")}).values()
+    (table,) = unoptimised(graph)({"input": FRAME.transpose(2, 0, 1)[None].astype("f")}).values()
     centre, size, scores = np.split(table[0].T[np.argsort(-table[0, 4:].max(0))], [2, 4], 1)
     found = reference(graph, tmp_path)[1].pipeline("onnxruntime")(FRAME, 0.0, 1.0)[:30]
     expected = np.clip(np.hstack([centre - size / 2, centre + size / 2]), 0, [96, 64] * 2)
@@ -147,7 +147,7 @@ def test_a_point_offset_against_the_convention_is_worked_out(shared, val, monkey
 
 def test_fastestdet_keeps_its_box_sizes_on_a_smaller_input(shared, val):
     model, _ = Source(shared / "models/fastestdet.onnx", Overrides(), []).reference(None, silent)
-    model = Candidates(model, TARGETS["cpu"], None, [], []).whole
+    model = OneGraphBuilder(model, TARGETS["cpu"], None, [], []).whole
     full, small = (m.pipeline("openvino") for m in (model, smaller(model)[2]))
     ratios = []
     for frame in open_dataset(val).frames():

@@ -9,16 +9,16 @@ import onnx
 import pytest
 
 from edgewright.export import Overrides
-from edgewright.export.candidates import Candidates
-from edgewright.export.decoded import with_top
-from edgewright.export.harm import Harm
-from edgewright.export.lowering import lower
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS, VERSIONS
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.importers.source import Source
+from edgewright.export.quantise.sensitivity import Sensitivity
+from edgewright.export.targets.decoded import with_top
+from edgewright.export.targets.lowering import lower
+from edgewright.export.targets.profiles import TARGETS, VERSIONS
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.engines.plan import Library
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 MODELS = ["yolox_nano", "nanodet_m_320", "picodet_s_320", "fastestdet", "yolov5n_fp16", "ultraface_rfb_320"]
 
@@ -29,10 +29,10 @@ def made(request, shared):
     reference, _ = Source(shared / f"models/{request.param}.onnx", Overrides(), []).reference(None, silent)
     faces = reference.spec.head.kind == "ssd"
     pictures = open_dataset(shared / "data" / ("faces" if faces else "coco/calib")).subset(range(3))
-    candidates = Candidates(reference, TARGETS["tensorrt"], pictures, [], [])
+    candidates = OneGraphBuilder(reference, TARGETS["tensorrt"], pictures, [], [])
     with mock.patch("edgewright.export.quantise.search", return_value=[]):
-        reduced = {precision: candidates.reduced(precision, 0, silent) for precision in ("int8", "fp16")}
-    return candidates, reduced, Harm(reference.pipeline("onnxruntime"), list(pictures.frames(2)))
+        reduced = {precision: candidates.quantised(precision, 0, silent) for precision in ("int8", "fp16")}
+    return candidates, reduced, Sensitivity(reference.pipeline("onnxruntime"), list(pictures.frames(2)))
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def int8_share(log, work):
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
 def test_tensorrt_builds_it(made, rtx, precision, caplog):
     candidates, reduced, _ = made
-    model = candidates.ended(reduced[precision].model)
+    model = candidates.lowered(reduced[precision].model)
     caplog.set_level("DEBUG", "edgewright.tensorrt")
     assert rtx.build(model.graph_for(model.windows[0]).to_bytes(), Settings(precision=precision))
     share = int8_share(caplog.text, candidates.work)
@@ -76,4 +76,4 @@ def test_each_jetpack_takes_it_and_gets_the_references_boxes(made):
                 seen.add(data)
                 onnx.checker.check_model(data, full_check=True)
                 ended = replace(model, ending=lambda *_, graph=graph: graph)
-                assert harm(ended.pipeline("onnxruntime", Settings(literal=True))) < limit
+                assert harm(ended.pipeline("onnxruntime", Settings(unoptimised=True))) < limit

@@ -5,11 +5,11 @@ import toys
 from toys import Toy
 
 from edgewright.export import Overrides
-from edgewright.export.candidates import Candidates
-from edgewright.export.execute import literal
-from edgewright.export.lowering import lower, refusals
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS, find_target
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.importers.source import Source
+from edgewright.export.targets.lowering import lower, refusals
+from edgewright.export.targets.profiles import TARGETS, find_target
 from edgewright.runtime import InputError
 from edgewright.verify.progress import silent
 
@@ -51,7 +51,9 @@ def test_newer_operators_are_spelled_out(name, target):
     onnx.checker.check_model(lowered.to_onnx(), full_check=True)
     assert lowered.opset == target.opset and {node.op for node in lowered.nodes} <= target.operators
     inputs = {"input": np.random.default_rng(0).normal(0, 2, (1, 3, 8, 12)).astype("f")}
-    np.testing.assert_allclose(*(literal(g)(inputs)[graph.outputs[0]] for g in (lowered, graph)), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(
+        *(unoptimised(g)(inputs)[graph.outputs[0]] for g in (lowered, graph)), rtol=1e-4, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,8 +82,8 @@ def test_a_graph_decodes_as_the_runtime_does(build, target, engine, tmp_path):
     path = toys.save(build(Toy(), 4), tmp_path / "toy.onnx")
     overrides = Overrides(std=[8], mean=[0], names="abcd", interpolation="linear")
     reference, _ = Source(path, overrides, [], ["c", "a"]).reference(None, silent)
-    candidates = Candidates(reference, TARGETS[target], None, [], [])
-    ours = candidates.ended(candidates.whole).pipeline(("openvino", "onnxruntime")[engine])
+    candidates = OneGraphBuilder(reference, TARGETS[target], None, [], [])
+    ours = candidates.lowered(candidates.whole).pipeline(("openvino", "onnxruntime")[engine])
     # These fit without resizing, where engines round otherwise than OpenCV.
     for shape in [(64, 96, 3)] + [(64, 51, 3), (31, 96, 3)] * (reference.spec.input.fit != "stretch"):
         frame = np.random.default_rng(0).integers(0, 256, shape, np.uint8)

@@ -6,12 +6,12 @@ from toys import Toy
 
 from edgewright.compiler import files, interpreter
 from edgewright.compiler import program as p
-from edgewright.export.execute import literal
+from edgewright.export.graph.execute import unoptimised
 from edgewright.export.native import UnsupportedOperator, to_program
-from edgewright.export.quantise import fitting, place, scheme, statistics
+from edgewright.export.quantise import place, reconstruction, scheme, statistics
 from edgewright.runtime import heads
-from edgewright.runtime.decode import Decoder
 from edgewright.runtime.heads import KINDS
+from edgewright.runtime.inference.decode import Decoder
 from edgewright.runtime.spec import Head, Input, Spec
 
 HEIGHT, WIDTH = 18, 26
@@ -38,7 +38,7 @@ def picture(seed):
 def error(graph, program):
     """The largest difference, as a share of the output's spread."""
     program = files.from_bytes(files.to_bytes(program))
-    ((name, expected),) = literal(graph)({"input": picture(0)}).items()
+    ((name, expected),) = unoptimised(graph)({"input": picture(0)}).items()
     found = interpreter.outputs(program, interpreter.run(program, picture(0)[0]))[name]
     return np.abs(found - expected[0]).max() / expected.std()
 
@@ -130,7 +130,7 @@ def quantised(graph, chosen):
     ranges = statistics.gather(graph, place.measured_tensors(graph, convs, chosen), inputs, layers)
     student, gains = place.place_activations(graph, layers, ranges, chosen)
     room = dict.fromkeys(layers, len(inputs))
-    list(fitting.fit_weights(graph, student, room, gains, inputs, chosen, np.random.default_rng(0), {}))
+    list(reconstruction.reconstruct_weights(graph, student, room, gains, inputs, chosen, np.random.default_rng(0), {}))
     return student.tidy(), layers
 
 
@@ -186,7 +186,7 @@ def test_the_traced_decoder_gives_the_runtimes_boxes(kind, bins):
     for name, width in (("box0", 5 if head.objectness else 4 * bins), ("class0", 3)):
         toy.graph.add("Transpose", [toy.conv(x, width * head.per_cell(0))], name, perm=[0, 2, 3, 1])
     graph = toy.done("box0", "class0")
-    maps = literal(graph)({"input": picture(0)})
+    maps = unoptimised(graph)({"input": picture(0)})
     maps["best0"] = maps["class0"].reshape(-1, 3).max(1)
     expected = Decoder(spec, maps, {})(0.3)
     expected = expected[np.argsort(-expected.scores)]

@@ -9,14 +9,14 @@ from toys import Toy
 
 from edgewright.calib_data import MODEL, conveyor
 from edgewright.export import DECODED, Overrides, describe
-from edgewright.export.execute import literal
-from edgewright.export.model import Model
-from edgewright.export.source import Source
-from edgewright.export.write import Draft
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.importers.source import Source
+from edgewright.export.model.one_graph import Model
+from edgewright.export.writing.draft import Draft
 from edgewright.runtime import InputError
 from edgewright.runtime.spec import Head, Input, Spec
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 FRAME = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
 SPEC = Spec(Input(96, 64, fit="stretch"), DECODED, ("a", "b", "c"), 0.5)
@@ -40,7 +40,7 @@ def network(classes):
 def values(toy, *names):
     graph = toy.graph.copy()
     graph.outputs = list(names)
-    return [x[0] for x in literal(graph)({"input": FRAME.transpose(2, 0, 1)[None].astype("f")}).values()]
+    return [x[0] for x in unoptimised(graph)({"input": FRAME.transpose(2, 0, 1)[None].astype("f")}).values()]
 
 
 def assert_best(boxes, xyxy, scores):

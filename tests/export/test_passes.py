@@ -5,9 +5,9 @@ import pytest
 from toys import Toy
 
 from edgewright.export import passes
-from edgewright.export.execute import literal
-from edgewright.export.half import to_half
-from edgewright.export.read import read_onnx
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.graph.half import to_half
+from edgewright.export.importers.onnx_file import read_onnx
 
 
 def optimised(toy, *outputs):
@@ -18,7 +18,7 @@ def optimised(toy, *outputs):
         step(edited)
         edited.tidy()
     inputs = {"input": toy.random.normal(size=graph.inputs["input"][0]).astype("f")}
-    for before, after in zip(*(literal(g)(inputs).values() for g in (graph, edited))):
+    for before, after in zip(*(unoptimised(g)(inputs).values() for g in (graph, edited))):
         np.testing.assert_allclose(after, before, atol=1e-4)
     toy.graph = edited
     return Counter(node.op for node in edited.nodes)
@@ -118,7 +118,7 @@ def test_fp16_lets_an_int8_convolution_overflow_downwards_into_its_relu():
     graph = toy.done(toy.op("Relu", toy.op("Conv", pixels, toy.op("DequantizeLinear", codes, 2.0))))
     inputs = {"input": np.full((1, 8, 8, 3), 200, np.uint8)}
     half, kept = to_half(graph, inputs.values())
-    assert not kept and literal(half)(inputs).popitem()[1][0, :, 0, 0].tolist() == [0, 1200]
+    assert not kept and unoptimised(half)(inputs).popitem()[1][0, :, 0, 0].tolist() == [0, 1200]
 
 
 def test_fp16_leaves_what_would_overflow_in_fp32():
@@ -133,7 +133,7 @@ def test_fp16_leaves_what_would_overflow_in_fp32():
     half, kept = to_half(graph, inputs.values())
     assert kept == [square, root]
     assert sum(half.constants[node.inputs[1]].dtype == np.float16 for node in half.nodes if node.op == "Conv") == 3
-    np.testing.assert_allclose(*(next(iter(literal(g)(inputs).values())) for g in (graph, half)), atol=0.02)
+    np.testing.assert_allclose(*(next(iter(unoptimised(g)(inputs).values())) for g in (graph, half)), atol=0.02)
 
 
 def test_a_prelu_is_split_whatever_its_slopes():

@@ -13,13 +13,13 @@ from toys import Toy
 from edgewright.cli.commands.evaluate import evaluate
 from edgewright.cli.commands.inspect import inspect
 from edgewright.export import Overrides
-from edgewright.export.behaviour import is_one_scene
-from edgewright.export.read import read_onnx
-from edgewright.export.source import Source
+from edgewright.export.importers.onnx_file import read_onnx
+from edgewright.export.importers.preprocessing.behaviour import is_one_scene
+from edgewright.export.importers.source import Source
 from edgewright.runtime import InputError
 from edgewright.runtime.spec import Input
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 ULTRALYTICS = Input(640, 640, "rgb", (0, 0, 0), (255, 255, 255), "letterbox", 114)
 FASTESTDET = Input(352, 352, "bgr", (0, 0, 0), (255, 255, 255), "stretch")

@@ -6,15 +6,16 @@ import pytest
 import toys
 from toys import Toy
 
-from edgewright.export import Overrides, products, quantise
-from edgewright.export.execute import literal
-from edgewright.export.graph import Graph
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS
+from edgewright.export import Overrides, quantise
+from edgewright.export.graph import products
+from edgewright.export.graph.core import Graph
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.importers.source import Source
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.runtime import InputError
-from edgewright.runtime.fit import fitted
+from edgewright.runtime.inference.preprocess import preprocessed
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 WIDTH = 32
 
@@ -79,7 +80,7 @@ def test_products_as_convolutions_compute_the_same(shape):
     # One way in, and one way out for each output.
     ops = [node.op for node in rewritten.nodes]
     assert (ops.count("Conv"), ops.count("Transpose")) == (3, 3)
-    for found, expected in zip(literal(rewritten)(given).values(), literal(graph)(given).values()):
+    for found, expected in zip(unoptimised(rewritten)(given).values(), unoptimised(graph)(given).values()):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
@@ -96,7 +97,7 @@ def test_a_foreign_detr_gives_its_own_boxes(tmp_path, pictures, mask):
     model, frame = reference(transformer(mask), tmp_path), next(pictures.frames(1))
     assert (model.spec.head.kind, model.spec.iou, len(model.spec.names)) == ("detr", 1, 5)
     pixels = (frame[..., ::-1] / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-    logits, box, _ = literal(transformer())({"input": pixels.transpose(2, 0, 1)[None].astype("f")}).values()
+    logits, box, _ = unoptimised(transformer())({"input": pixels.transpose(2, 0, 1)[None].astype("f")}).values()
     scores = (np.exp(logits[0]) / np.exp(logits[0]).sum(1, keepdims=True))[:, :-1]
     corners = np.hstack([box[0, :, :2] - box[0, :, 2:] / 2, box[0, :, :2] + box[0, :, 2:] / 2]).clip(0, 1)
     found, order = model.pipeline("onnxruntime")(frame, 0), np.argsort(-scores.max(1))
@@ -116,8 +117,8 @@ def test_a_transformer_with_outliers_follows_float_in_int8(tmp_path, pictures, m
     monkeypatch.setattr(quantise, "_FIT_BYTES", room)
     model = reference(transformer(), tmp_path)
     int8, _ = quantise.quantise(model, TARGETS[target].scheme, pictures.subset(range(32)), 0, silent)
-    pixels = fitted(model.spec, model.windows, next(pictures.subset([32]).frames()))
-    expected, results = literal(model.graph)({"image": pixels}), [literal(int8.graph)({"image": pixels})]
+    pixels = preprocessed(model.spec, model.windows, next(pictures.subset([32]).frames()))
+    expected, results = unoptimised(model.graph)({"image": pixels}), [unoptimised(int8.graph)({"image": pixels})]
     if TARGETS[target].cpu:
         engine = int8.pipeline(target).engine(0)
         results.append(toys.outputs_of(engine, pixels))
@@ -135,7 +136,7 @@ def test_rows_that_turn_back_into_channels_keep_their_order_in_openvino():
     product = toy.op("MatMul", toy.rows(toy.conv("input", 16)), toy.random.normal(size=(16, 8)))
     graph = toy.done(toy.op("Transpose", product, perm=[0, 2, 1]))
     pixels = toy.random.normal(size=(1, 3, 8, 12)).astype("f")
-    (expected,) = literal(graph)({"input": pixels}).values()
+    (expected,) = unoptimised(graph)({"input": pixels}).values()
     products.as_convolutions(graph, [product])
     core = openvino.Core()
     engine = core.compile_model(core.read_model(graph.to_bytes()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})

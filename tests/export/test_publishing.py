@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgewright.export.publishing import new_bundle
+from edgewright.export.writing.publishing import new_bundle
 from edgewright.runtime import Detector, InputError
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
 
 RELEASED = Path(__file__).parents[1] / "runtime"
 

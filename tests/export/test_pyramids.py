@@ -3,15 +3,15 @@
 import numpy as np
 from toys import Toy
 
-from edgewright.export.ends import add_input
-from edgewright.export.execute import literal
-from edgewright.export.sizes import at_size
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.graph.sizes import at_size
+from edgewright.export.importers.adapters import add_input
 from edgewright.runtime.spec import Input
 
 
 def shape_at(toy, output, width, height):
     graph = at_size(add_input(toy.done(output), Input(128, 128)), width, height)
-    return literal(graph)({"image": np.zeros((1, height, width, 3), np.uint8)})[graph.outputs[0]].shape
+    return unoptimised(graph)({"image": np.zeros((1, height, width, 3), np.uint8)})[graph.outputs[0]].shape
 
 
 def pooled(toy, x, stride):

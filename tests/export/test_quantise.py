@@ -8,19 +8,19 @@ import toys
 from toys import Toy
 
 from edgewright.export import Overrides
-from edgewright.export.candidates import Candidates
-from edgewright.export.execute import literal
-from edgewright.export.model import Model
-from edgewright.export.pictures import split_pictures
-from edgewright.export.quantise import fitting, objects, place, quantise, rounding, scheme, statistics
-from edgewright.export.shapes import trimmed, with_shapes
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS
+from edgewright.export.calibration.pictures import split_pictures
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.candidates.shapes import trimmed, with_shapes
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.importers.source import Source
+from edgewright.export.model.one_graph import Model
+from edgewright.export.quantise import objects, place, quantise, reconstruction, rounding, scheme, statistics
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.runtime import InputError
-from edgewright.runtime.fit import fitted
+from edgewright.runtime.inference.preprocess import preprocessed
 from edgewright.runtime.spec import Head, Input, Spec
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 
 def noise_pictures(folder, seeds):
@@ -47,7 +47,7 @@ def toy_model(tmp_path, target, uneven=False):
         graph.set_weights(depthwise, weight / spread.reshape(8, 1, 1, 1), bias)
     path = toys.save(graph.tidy(), tmp_path / "toy.onnx")
     reference, _ = Source(path, Overrides("rgb", [104.3, 117, 123.6], [0.9, 1, 1.1]), []).reference(None, silent)
-    return Candidates(reference, TARGETS[target], None, [], []).whole
+    return OneGraphBuilder(reference, TARGETS[target], None, [], []).whole
 
 
 @pytest.mark.parametrize("uneven", [False, True])
@@ -56,8 +56,8 @@ def test_int8_follows_float_in_each_scheme(pictures, tmp_path, target, uneven):
     model = toy_model(tmp_path, target, uneven)
     int8, _ = quantise(model, TARGETS[target].scheme, pictures, 0, silent)
     onnx.checker.check_model(int8.graph.to_onnx(), full_check=True)
-    pixels = fitted(model.spec, model.windows, next(noise_pictures(tmp_path / "unseen", [99]).frames()))
-    expected, results = literal(model.graph)({"image": pixels}), [literal(int8.graph)({"image": pixels})]
+    pixels = preprocessed(model.spec, model.windows, next(noise_pictures(tmp_path / "unseen", [99]).frames()))
+    expected, results = unoptimised(model.graph)({"image": pixels}), [unoptimised(int8.graph)({"image": pixels})]
     if TARGETS[target].cpu:
         engine = int8.pipeline(target).engine(0)
         results.append(toys.outputs_of(engine, pixels))
@@ -81,7 +81,7 @@ def test_placing_alone_keeps_the_function_where_leaky_branches_join(pictures, na
     ranges = statistics.gather(graph, place.measured_tensors(graph, convs, getattr(scheme, name)), inputs, layers)
     placed, _ = place.place_activations(graph, layers, ranges, getattr(scheme, name))
     placed.outputs = placed.nodes[-1].outputs
-    expected, result = (literal(g)({"input": inputs[0]}).popitem()[1] for g in (graph, placed))
+    expected, result = (unoptimised(g)({"input": inputs[0]}).popitem()[1] for g in (graph, placed))
     assert np.corrcoef(expected[0, 0].ravel(), result[0, 0].ravel())[0, 1] > 0.995
 
 
@@ -98,7 +98,7 @@ def test_shapes_are_trimmed_to_odd_maps_and_see_what_the_full_input_sees():
     assert model.shapes == ((96, 40),)
     pixels = toy.random.integers(0, 256, (1, 64, 96, 3), np.uint8)
     whole, part = (
-        literal(model.graph_for(w))({"input": pixels[:, : w.height]}).popitem()[1] for w in model.windows[::-1]
+        unoptimised(model.graph_for(w))({"input": pixels[:, : w.height]}).popitem()[1] for w in model.windows[::-1]
     )
     np.testing.assert_allclose(part, whole[:, :5], atol=1e-3)
     graph = toy.done(toy.op("Add", graph.outputs[0], np.ones((1, 8, 12, 1))))
@@ -127,16 +127,16 @@ def test_headroom_is_for_small_maps_and_few_pictures():
 
 def test_head_layers_are_fitted_most_where_scores_are_high(pictures, tmp_path):
     model = toy_model(tmp_path, "openvino")
-    inputs = [fitted(model.spec, model.windows, frame) for frame in pictures.frames(3)]
+    inputs = [preprocessed(model.spec, model.windows, frame) for frame in pictures.frames(3)]
     odds, producers = objects.sampling_odds(model, inputs), model.graph.producers()
     assert next(node for node in model.graph.nodes if node.op == "Conv").output not in odds
     for level in range(2):
-        best = np.ravel([literal(model.graph)({"image": pixels})[f"best{level}"] for pixels in inputs])
+        best = np.ravel([unoptimised(model.graph)({"image": pixels})[f"best{level}"] for pixels in inputs])
         scores = 1 / (1 + np.exp(-best))
         for role in ("box", "class"):
             found = np.ravel(odds[producers[f"{role}{level}"].inputs[0]])
             np.testing.assert_allclose(found, 0.5 + 0.5 * scores / scores.mean(), atol=1e-3)
-    drawn = fitting._drawn_by(np.array([0.5] * 99 + [50.5]), 100, np.random.default_rng(0))
+    drawn = reconstruction._drawn_by(np.array([0.5] * 99 + [50.5]), 100, np.random.default_rng(0))
     assert (drawn == 99).sum() in (50, 51)
 
 

@@ -8,27 +8,27 @@ import pytest
 import toys
 
 from edgewright.export import Overrides, convert, tuning
-from edgewright.export.candidates import Candidates
-from edgewright.export.execute import literal
-from edgewright.export.harm import Harm
-from edgewright.export.model import Model
+from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.graph.execute import unoptimised
+from edgewright.export.importers.source import Source
+from edgewright.export.model.one_graph import Model
 from edgewright.export.quantise.rounding import partners
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS
+from edgewright.export.quantise.sensitivity import Sensitivity
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.export.tuning import torch
-from edgewright.export.tuning.lessons import Lessons
 from edgewright.export.tuning.loss import Loss
 from edgewright.export.tuning.running import Runner
 from edgewright.export.tuning.student import Student
+from edgewright.export.tuning.training_data import TrainingData
 from edgewright.runtime import InputError, MissingExtraError
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.engines import Settings
-from edgewright.runtime.fit import fitted
 from edgewright.runtime.heads import KINDS
+from edgewright.runtime.inference.preprocess import preprocessed
 from edgewright.runtime.spec import Head, Input, Spec
-from edgewright.verify import parity
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.verdict import parity
 
 _random = np.random.default_rng(0).normal
 SIMPLE, BINARY = "Abs Erf Exp Neg Relu Sigmoid Tanh Elu HardSwish Softplus", "Add Sub Mul Div Min Max PRelu"
@@ -77,7 +77,7 @@ def test_torch_computes_what_onnx_runtime_does_and_passes_gradients():
         toy.graph.inputs = {"input": (tuple(x.shape), np.dtype(np.float32))}
         name = toy.op(op, "input", *inputs, **attrs)
         found = Runner(toy.done(name))({"input": x})[name]
-        expected = literal(toy.graph)({"input": x.detach().numpy()})[name]
+        expected = unoptimised(toy.graph)({"input": x.detach().numpy()})[name]
         np.testing.assert_allclose(found.detach(), expected, atol=1e-5, rtol=1e-5, err_msg=op)
         assert found.requires_grad == (index < len(NODES)), op
 
@@ -108,22 +108,22 @@ def no_search(monkeypatch):
 def quantised(family, target, pictures, folder):
     path = toys.save(family(toys.Toy(), 3), folder / "toy.onnx")
     reference, _ = Source(path, Overrides(mean=[0], std=[1]), []).reference(None, silent)
-    candidates = Candidates(reference, TARGETS[target], pictures, [], [])
-    return candidates.whole, candidates.reduced("int8", 0, silent).rounded, TARGETS[target].scheme
+    candidates = OneGraphBuilder(reference, TARGETS[target], pictures, [], [])
+    return candidates.whole, candidates.quantised("int8", 0, silent).rounded, TARGETS[target].scheme
 
 
 @pytest.mark.parametrize("target", ["openvino", "onnxruntime", "tensorrt"])
 def test_what_is_learnt_is_what_is_written_and_keeps_to_the_scheme(target, pictures, tmp_path):
     _, model, scheme = quantised(toys.yolox, target, pictures, tmp_path)
-    pixels = fitted(model.spec, model.windows, next(pictures.frames(1)))
+    pixels = preprocessed(model.spec, model.windows, next(pictures.frames(1)))
     student = Student(model.graph, scheme, [pixels])
-    before = literal(model.graph)({"image": pixels})
-    for name, value in literal(student.graph())({"image": pixels}).items():
+    before = unoptimised(model.graph)({"image": pixels})
+    for name, value in unoptimised(student.graph())({"image": pixels}).items():
         np.testing.assert_allclose(value, before[name], atol=1e-4)
     student.load(torch.tensor(_random(0, 0.2, len(student.state())), dtype=torch.float32))
     graph, learnt = student.graph(), student(pixels)
     assert [node.op for node in graph.nodes] == [node.op for node in model.graph.nodes]
-    for name, value in literal(graph)({"image": pixels}).items():
+    for name, value in unoptimised(graph)({"image": pixels}).items():
         assert np.abs(value - learnt[name].detach().numpy()).mean() < 0.03 * np.abs(value - before[name]).mean()
     producers, constants = graph.producers(), graph.constants
     for conv in (node for node in graph.nodes if node.op == "Conv" and node.inputs[1] in producers):
@@ -149,8 +149,8 @@ def spoilt(model):
 def test_tuning_brings_boxes_back_on_pictures_that_it_never_saw(pictures, shared, tmp_path):
     teacher, model, scheme = quantised(toys.gfl, "tensorrt", pictures, tmp_path)
     tuned = tuning.tune(teacher, model := spoilt(model), scheme, pictures, range(48), 0)
-    harm = Harm(teacher.pipeline("onnxruntime"), list(open_dataset(shared / "data/coco/val").frames(12)))
-    before, after = (harm(m.pipeline("onnxruntime", Settings(literal=True))) for m in (model, tuned.model))
+    harm = Sensitivity(teacher.pipeline("onnxruntime"), list(open_dataset(shared / "data/coco/val").frames(12)))
+    before, after = (harm(m.pipeline("onnxruntime", Settings(unoptimised=True))) for m in (model, tuned.model))
     assert tuned.steps == 48 and tuned.error < 0.8
     assert after < 0.9 * before
 
@@ -167,9 +167,9 @@ def test_tuning_repeats_and_never_ends_worse(pictures, tmp_path, monkeypatch):
 def test_a_block_of_video_is_held_out_whole(pictures, tmp_path):
     teacher, model, _ = quantised(toys.yolox, "openvino", pictures, tmp_path)
     filmed = replace(pictures, items=[item._replace(unit=index // 8) for index, item in enumerate(pictures.items)])
-    lessons = Lessons(teacher, model, filmed, np.random.default_rng(0))
+    lessons = TrainingData(teacher, model, filmed, np.random.default_rng(0))
     (unit,) = {item.unit for item in lessons._pictures.items}
-    others = [fitted(model.spec, model.windows, p.frame).tobytes() for p in filmed if p.item.unit != unit]
+    others = [preprocessed(model.spec, model.windows, p.frame).tobytes() for p in filmed if p.item.unit != unit]
     assert len(lessons.held_out) == 4 and all(lesson.pixels.tobytes() in others for lesson in lessons.held_out)
 
 
@@ -191,8 +191,8 @@ def test_a_second_try_needs_more_confidence():
 
 def test_convert_tunes_on_calibration_pictures_alone_and_judges_once(pictures, val, tmp_path, monkeypatch):
     path, seen = toys.save(toys.yolox(toys.Toy(), 3), tmp_path / "toy.onnx"), []
-    monkeypatch.setattr("edgewright.export.guess.guess_spec", lambda _, spec, *__: spec)
-    monkeypatch.setattr("edgewright.verify.benchmarking.Benchmark.ranked", lambda _, choices: choices)
+    monkeypatch.setattr("edgewright.export.importers.preprocessing.search.guess_spec", lambda _, spec, *__: spec)
+    monkeypatch.setattr("edgewright.verify.benchmark.engines.Benchmark.ranked", lambda _, choices: choices)
 
     def tune(teacher, model, scheme, pictures, steps, seed):
         seen.extend(item.path for item in pictures.items)

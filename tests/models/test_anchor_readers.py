@@ -20,7 +20,7 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.models.detection.image_list import ImageList
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from edgewright.export.conventions import class_names
+from edgewright.export.importers.conventions import class_names
 from edgewright.models import checkpoint, readers
 from edgewright.models.architecture import build
 from edgewright.models.dense import as_rows

@@ -9,13 +9,13 @@ from torchvision.models import detection
 
 from edgewright.calib_data import MODEL, conveyor
 from edgewright.export import Overrides
-from edgewright.export.read import read_onnx
-from edgewright.export.source import Source
-from edgewright.export.stated import stated, statement
+from edgewright.export.importers.embedded_spec import embedded_spec, statement
+from edgewright.export.importers.onnx_file import read_onnx
+from edgewright.export.importers.source import Source
 from edgewright.models import checkpoint
 from edgewright.runtime import InputError
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 
 def test_they_survive_a_checkpoint_of_ours(tmp_path):
@@ -31,7 +31,7 @@ def test_they_survive_a_checkpoint_of_ours(tmp_path):
 def misdescribed(tmp_path):
     """The demo's model, as from a reader that assumed a wrong normalisation; and the right spec."""
     graph, metadata = read_onnx(MODEL)
-    spec = stated(graph, metadata)[1]
+    spec = embedded_spec(graph, metadata)[1]
     wrong = replace(spec.input, mean=(0, 0, 0), std=(1, 1, 1) if spec.input.std[0] > 1 else (255, 255, 255))
     model = graph.to_onnx()
     onnx.helper.set_model_props(

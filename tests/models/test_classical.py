@@ -17,7 +17,7 @@ from edgewright.models.training import train
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime import Detector
 from edgewright.runtime.errors import EngineError, InputError, MissingExtraError
-from edgewright.runtime.hosts.pipeline import Hosted
+from edgewright.runtime.hosts.pipeline import HostPipeline
 
 CASCADES = sorted(Path(cv2.data.haarcascades).glob("*.xml"))
 HAAR = Path(cv2.data.haarcascades, "haarcascade_russian_plate_number.xml")
@@ -130,7 +130,7 @@ def test_a_bundles_tables_are_checked_again(model, people):
         wrong = [table[:0], table.astype(np.float64), np.full_like(table, -7 if table.dtype == np.int32 else np.nan)]
         for value in wrong[: 2 if name == "tilted" else 3]:
             with pytest.raises(EngineError, match="do not fit"):
-                Hosted(saved.spec, [], None, network.tables() | {name: value})(people, 0.25)
+                HostPipeline(saved.spec, [], None, network.tables() | {name: value})(people, 0.25)
 
 
 def test_a_cascade_that_accepts_everything_does_not_hang(people, tmp_path):

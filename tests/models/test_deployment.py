@@ -17,19 +17,19 @@ import torch
 from edgewright import calib_data
 from edgewright.calib_data import conveyor
 from edgewright.export import Overrides, convert, evaluate_model
-from edgewright.export.candidates import Candidates
+from edgewright.export.candidates.one_graph import OneGraphBuilder
 from edgewright.export.demo import demo
-from edgewright.export.source import Source
-from edgewright.export.targets import TARGETS
+from edgewright.export.importers.source import Source
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.models import checkpoint
 from edgewright.models.architecture import build
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime import Detector, InputError
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.engines.plan import Library
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +54,9 @@ def test_tensorrt_builds_it_in_int8(kind, ssd, shared):
     rtx = Library(pytest.importorskip("tensorrt_rtx_bindings"))
     reference, _ = Source(ssd[2] if kind == "ssd" else calib_data.MODEL, Overrides(), []).reference(None, silent)
     pictures = open_dataset(shared / "data/coco/calib").subset(range(3))
-    candidates = Candidates(reference, TARGETS["tensorrt"], pictures, [], [])
+    candidates = OneGraphBuilder(reference, TARGETS["tensorrt"], pictures, [], [])
     with mock.patch("edgewright.export.quantise.search", return_value=[]):
-        model = candidates.ended(candidates.reduced("int8", 0, silent).model)
+        model = candidates.lowered(candidates.quantised("int8", 0, silent).model)
     assert rtx.build(model.graph_for(model.windows[0]).to_bytes(), Settings(precision="int8"))
 
 

@@ -20,10 +20,11 @@ from edgewright.models.training.validation import pipeline
 from edgewright.runtime import InputError
 from edgewright.runtime.faces import ARCFACE
 from edgewright.runtime.hosts.mosaic import Sums
-from edgewright.verify.landmarks import has_five
-from edgewright.verify.metrics import Truth, iou
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import iou
+from edgewright.verify.metrics.landmarks import has_five
+from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from edgewright.export.subnets import blocks, ladder, subnet
-from edgewright.export.targets import find_target
+from edgewright.export.targets.profiles import find_target
 from edgewright.models import architecture, checkpoint
 from edgewright.models.parts import elastic
 from edgewright.models.parts.subnet import Subnet

@@ -12,10 +12,10 @@ from edgewright.models.architecture import build
 from edgewright.models.classical import starts
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.errors import EngineError, InputError
-from edgewright.runtime.hosts import fhog, skin
-from edgewright.runtime.hosts.hands import SOURCES, Hands
-from edgewright.runtime.hosts.pipeline import Hosted
-from edgewright.verify.metrics import iou
+from edgewright.runtime.hosts.classical import fhog, skin
+from edgewright.runtime.hosts.classical.hands import SOURCES, Hands
+from edgewright.runtime.hosts.pipeline import HostPipeline
+from edgewright.verify.metrics.coco import iou
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,7 @@ def test_damaged_tables_are_refused(name, change, trained):
     saved, network = trained["hands"]
     tables = network.tables()
     with pytest.raises(EngineError, match=r"must|limits"):
-        Hosted(saved.spec, [], None, tables | {name: change(tables[name])})(gestures.render(0)[0], 0.25)
+        HostPipeline(saved.spec, [], None, tables | {name: change(tables[name])})(gestures.render(0)[0], 0.25)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from edgewright.runtime import InputError
 from edgewright.runtime.hosts import pooling, selective
 from edgewright.runtime.hosts.rcnn import Options
 from edgewright.runtime.spec import Input
-from edgewright.verify.metrics import Truth
+from edgewright.verify.metrics.truth import Truth
 
 SMALL = {"width": 64, "proposals": 100}
 

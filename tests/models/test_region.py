@@ -23,8 +23,8 @@ from edgewright.runtime import InputError
 from edgewright.runtime.errors import EngineError
 from edgewright.runtime.hosts import pooling
 from edgewright.runtime.spec import Input
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
 
 
 def scattered(seed, count=60, reach=(-60, 400)):

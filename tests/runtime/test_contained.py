@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import BundleError, Detector, EdgewrightError
-from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.contained import names_other_files
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.engines import cache
-from edgewright.runtime.record import Record
+from edgewright.runtime.io.containment import names_other_files
 from edgewright.verify import verify
 from edgewright.verify.contents import describe_bundle
 

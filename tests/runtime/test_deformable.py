@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
-from edgewright.runtime.hosts import deformable, dpm, fhog
-from edgewright.runtime.hosts.deformable import PART, REACH, Template
+from edgewright.runtime.hosts.classical import deformable, dpm, fhog
+from edgewright.runtime.hosts.classical.deformable import PART, REACH, Template
 
 
 def picture(seed, height, width):

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import BundleError, Detector, InputError
-from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.files import output_folder
-from edgewright.runtime.media import PICTURES, list_media, read_picture
-from edgewright.runtime.record import all_results
-from edgewright.verify.metrics import iou
-from edgewright.verify.reference import Reference
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import all_results
+from edgewright.runtime.io.files import output_folder
+from edgewright.runtime.io.media import PICTURES, list_media, read_picture
+from edgewright.verify.metrics.coco import iou
+from edgewright.verify.reference.detections import Reference
 
 BEAR = np.array([[1.4, 68.8, 586.0, 632.4]])
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import engines
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.engines import Settings, cache
 
 

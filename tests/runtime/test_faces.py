@@ -7,7 +7,7 @@ import pytest
 from edgewright.runtime import Detections, InputError
 from edgewright.runtime.faces import ARCFACE, align, similarity
 from edgewright.runtime.hosts import mosaic, mtcnn
-from edgewright.runtime.nms import nms
+from edgewright.runtime.inference.nms import nms
 from edgewright.runtime.spec import Input
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from edgewright.runtime import InputError, files
-from edgewright.runtime.files import check_output, claimed, new_file, output_file, output_folder
+from edgewright.runtime import InputError
+from edgewright.runtime.io import files
+from edgewright.runtime.io.files import check_output, claimed, new_file, output_file, output_folder
 
 
 def contents(folder):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import BundleError, Detector
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.engines import onnxruntime
 from edgewright.runtime.errors import EngineError
 

@@ -8,8 +8,8 @@ import pytest
 from browser import browser, page  # noqa: F401
 
 from edgewright.runtime import Detections, annotate
-from edgewright.runtime.rules import Rules, Wishes
-from edgewright.runtime.tiles import tiled
+from edgewright.runtime.inference.filtering import BoxFilter, FilterOptions
+from edgewright.runtime.inference.tiles import tiled
 
 
 def blobs(count, size=(160, 120), seed=0):
@@ -40,7 +40,7 @@ def test_joining_and_selecting_keep_masks_and_landmarks_with_their_boxes():
     none = Detections.join([found[:0], found[:0]])
     assert none.masks.shape == (0, 120, 160) and none.landmarks.shape == (0, 5, 2)
     assert Detections.join([found, blobs(2, (80, 60))]).masks is None
-    soft = Rules(Wishes({"a": 0.5, "b": 0.1}, soft=True), found.names).select(found, 0.5)
+    soft = BoxFilter(FilterOptions({"a": 0.5, "b": 0.1}, soft=True), found.names).select(found, 0.5)
     rows = [found.xyxy.tolist().index(box) for box in soft.xyxy.tolist()]
     assert 0 < len(rows) < 6 and np.array_equal(soft.masks, found.masks[rows])
 

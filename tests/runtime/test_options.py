@@ -10,10 +10,10 @@ import toys
 from PIL import Image
 
 from edgewright.runtime import ClosedError, Detections, Detector, InputError
-from edgewright.runtime.media import read_picture
-from edgewright.runtime.nms import soft_nms
-from edgewright.runtime.tiles import layout, tiled
-from edgewright.verify.metrics import iou
+from edgewright.runtime.inference.nms import soft_nms
+from edgewright.runtime.inference.tiles import layout, tiled
+from edgewright.runtime.io.media import read_picture
+from edgewright.verify.metrics.coco import iou
 
 
 def facts(found):

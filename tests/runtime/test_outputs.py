@@ -15,8 +15,8 @@ from rtsp import PASSWORD
 
 from edgewright.cli import command
 from edgewright.runtime import Detector
-from edgewright.runtime.media import Video
-from edgewright.verify.sources import open_dataset
+from edgewright.runtime.io.media import Video
+from edgewright.verify.datasets.sources import open_dataset
 
 DETECT = [sys.executable, "-m", "edgewright.cli", "detect"]
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from edgewright.runtime import InputError
-from edgewright.runtime.media import PICTURES, list_media
-from edgewright.runtime.pictures import picture_size, read_picture
+from edgewright.runtime.io.media import PICTURES, list_media
+from edgewright.runtime.io.pictures import picture_size, read_picture
 
 
 def as_shown(path):

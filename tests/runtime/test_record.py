@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from edgewright.cli import command
 from edgewright.runtime import BundleError, Detector, engines
-from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.record import Record
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
 from edgewright.verify import verdicts, verify
 
 TOY = Path(__file__).with_name("format2")
@@ -22,8 +22,8 @@ TOY = Path(__file__).with_name("format2")
 def toy(tmp_path, monkeypatch):
     """INT8, FP16 and FP32 for a stand-in GPU, where they are always tried in that order."""
     monkeypatch.setattr(engines, "installed", lambda name: name in ("tensorrt", "onnxruntime"))
-    monkeypatch.setattr("edgewright.verify.benchmarking.Benchmark.ranked", lambda _, choices: choices)
-    monkeypatch.setattr("edgewright.verify.benchmarking.Benchmark.fps", lambda *_: 100.0)
+    monkeypatch.setattr("edgewright.verify.benchmark.engines.Benchmark.ranked", lambda _, choices: choices)
+    monkeypatch.setattr("edgewright.verify.benchmark.engines.Benchmark.fps", lambda *_: 100.0)
     nvidia.install(monkeypatch)
     yield Path(shutil.copytree(TOY, tmp_path / "toy"))
     nvidia.forget()
@@ -117,7 +117,7 @@ def test_a_looser_limit_changes_nothing_for_applications(toy, tmp_path, monkeypa
         passed = result.precision != "int8" or max_drop > 5
         return replace(result, verdict="pass" if passed else "fail", pictures=16, scenes=16, max_drop=max_drop)
 
-    monkeypatch.setattr("edgewright.verify.judging.Judge.at_limit", losing_five_points)
+    monkeypatch.setattr("edgewright.verify.verdict.judging.Judge.at_limit", losing_five_points)
     pictures = shutil.copytree(toy / "reference/pictures", tmp_path / "pictures")
     assert verify(toy, pictures).rejected[0].verdict == "fail"
     (loose,) = verify(toy, pictures, max_drop=100).targets

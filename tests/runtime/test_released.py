@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import Detector
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record, all_results
 from edgewright.runtime.device import this_device
-from edgewright.runtime.record import Record, all_results
 
 RELEASED = Path(__file__).with_name("format4")
 BOXES = json.loads((RELEASED / "boxes.json").read_text())

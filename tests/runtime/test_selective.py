@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from edgewright.runtime.hosts import rcnn, selective
-from edgewright.runtime.nms import areas, intersections
+from edgewright.runtime.inference.nms import areas, intersections
 from edgewright.runtime.spec import Input
 
 contrib = pytest.mark.skipif(not hasattr(cv2, "ximgproc"), reason="needs OpenCV's contrib build")

@@ -14,10 +14,10 @@ from click.testing import CliRunner
 
 from edgewright.cli import command
 from edgewright.runtime import Detector, EngineError, InputError, MissingExtraError, engines, jetson
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.engines import Settings, cuda
-from edgewright.runtime.media import read_picture
-from edgewright.runtime.record import Record
+from edgewright.runtime.io.media import read_picture
 from edgewright.verify import bench, build, verdicts, verify
 
 
@@ -80,7 +80,7 @@ def test_int8_that_is_broken_on_the_device_loses_to_fp16(install, toy, monkeypat
             rows[..., 4] *= 0.5 if b"QuantizeLinear" in graph else 1
 
     install(spoil=spoil)
-    monkeypatch.setattr("edgewright.verify.benchmarking.Benchmark.ranked", lambda _, choices: choices)
+    monkeypatch.setattr("edgewright.verify.benchmark.engines.Benchmark.ranked", lambda _, choices: choices)
     report = verify(toy)
     assert [(r.precision, r.verdict) for r in report.rejected + report.targets] == [("int8", "fail"), ("fp16", "pass")]
     assert Detector(toy).result.precision == "fp16"

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from edgewright.runtime import BundleError, Detector, EngineError, InputError, watch
+from edgewright.runtime import BundleError, Detector, EngineError, InputError
+from edgewright.runtime.bundle import watch
 
 
 def edited(toy, name, edit):

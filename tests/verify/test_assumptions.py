@@ -1,7 +1,7 @@
 import pytest
 
 from edgewright.runtime.spec import Head, Input, Spec
-from edgewright.verify.assumptions import assumed_sentence
+from edgewright.verify.verdict.assumptions import assumed_sentence
 
 
 def sentence(*guessed):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import InputError
-from edgewright.verify.classes import relabel
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.datasets.classes import relabel
+from edgewright.verify.datasets.sources import open_dataset
 
 
 @pytest.fixture

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import Detections
-from edgewright.runtime.bundle import Bundle
-from edgewright.verify import duplicates, scenes, thumbnails
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.verify.datasets import scenes, thumbnails
+from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.verdict import duplicates
 
 WIDTH, HEIGHT = 192, 112
 STILL_OBJECTS = np.array([[0.4, 0.3, 0.6, 0.9], [0.05, 0.05, 0.2, 0.3], [0.7, 0.6, 0.95, 0.9]])

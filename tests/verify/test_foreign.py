@@ -14,14 +14,14 @@ from toys import Toy
 
 from edgewright.cli import command
 from edgewright.runtime import Detections, InputError, engines
-from edgewright.runtime.decoded import as_detections
 from edgewright.runtime.engines import cuda, plan
+from edgewright.runtime.inference.rows import as_detections
 from edgewright.runtime.spec import Head, Input, Spec
-from edgewright.verify.foreign.engines import open_engine
-from edgewright.verify.foreign.matching import Probe, Trial
-from edgewright.verify.foreign.ports import Foreign, Port
-from edgewright.verify.foreign.verdict import _fed
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.external.engines import open_engine
+from edgewright.verify.external.matching import Probe, Trial
+from edgewright.verify.external.ports import ExternalEngine, Port
+from edgewright.verify.external.verdict import _fed
 
 onnx = pytest.importorskip("onnx")
 export = pytest.importorskip("edgewright.export")
@@ -42,8 +42,10 @@ def pictures(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     # Random weights find nothing that a mirror confirms.
-    monkeypatch.setattr("edgewright.export.guess.guess_spec", lambda graph, spec, *_: spec)
-    monkeypatch.setattr("edgewright.verify.timing.race", lambda rivals, *_: dict.fromkeys(rivals, 0.01))
+    monkeypatch.setattr("edgewright.export.importers.preprocessing.search.guess_spec", lambda graph, spec, *_: spec)
+    monkeypatch.setattr(
+        "edgewright.verify.benchmark.timing.time_in_turns", lambda rivals, *_: dict.fromkeys(rivals, 0.01)
+    )
 
 
 @pytest.fixture
@@ -102,7 +104,7 @@ def separate(toy, table):
 
 
 def convolutions(toy, *_):
-    from edgewright.export.heads.layout import last_convolutions
+    from edgewright.export.importers.heads.layout import last_convolutions
 
     return [node.output for node in last_convolutions(toy.graph)]
 
@@ -244,7 +246,7 @@ def test_each_place_of_a_batch_is_judged(judged, second, verdict):
     assert judged(toys.yolov5, change)[0].verdict == verdict
 
 
-class Fixed(Foreign):
+class Fixed(ExternalEngine):
     """Gives the same outputs for any picture."""
 
     def __init__(self, output, shape=(1, 3, 32, 64)):

@@ -9,9 +9,9 @@ import pytest
 from label_writers import NAMES, boxes_of, expected, put, random_set, written
 
 from edgewright.runtime import InputError
-from edgewright.verify import dataset as in_memory
-from edgewright.verify.classes import relabel
-from edgewright.verify.sources import open_dataset, splits
+from edgewright.verify.datasets import dataset as in_memory
+from edgewright.verify.datasets.classes import relabel
+from edgewright.verify.datasets.sources import open_dataset, splits
 
 ONE = {"a": (100, 50, [])}
 

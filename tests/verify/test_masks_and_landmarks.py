@@ -15,20 +15,22 @@ from pycocotools.cocoeval import COCOeval
 
 from edgewright.cli import command, output
 from edgewright.runtime import BundleError, Detections, InputError
-from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.record import Result, plain
-from edgewright.verify import Report, carried, evaluate, parity
-from edgewright.verify.checks import accuracy_check
-from edgewright.verify.dataset import Dataset, Item
-from edgewright.verify.masked import traced
-from edgewright.verify.metrics import Truth
-from edgewright.verify.outlines import Masks
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.result import Result, plain
+from edgewright.verify import Report, evaluate
+from edgewright.verify.datasets.dataset import Dataset, Item
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.masked import traced
+from edgewright.verify.metrics.outlines import Masks
+from edgewright.verify.metrics.scores import measure
+from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.progress import silent
-from edgewright.verify.reference import Reference
+from edgewright.verify.reference import embedded
+from edgewright.verify.reference.detections import Reference
+from edgewright.verify.reference.stored import pack, unpack
 from edgewright.verify.report import with_pages, write_junit, write_markdown
-from edgewright.verify.scores import measure
-from edgewright.verify.sources import open_dataset
-from edgewright.verify.stored import pack, unpack
+from edgewright.verify.verdict import parity
+from edgewright.verify.verdict.checks import accuracy_check
 
 SIZE, NAMES = (160, 120), ("a", "b")
 TOY = Path(__file__).parents[1] / "runtime/format1"
@@ -271,14 +273,14 @@ def packed(scenes, tmp_path, monkeypatch):
     cv2.imwrite(str(tmp_path / "a.png"), np.zeros((120, 160, 3), np.uint8))
     dataset = Dataset(tmp_path, [Item(tmp_path / "a.png", 0, truth=truths[0])])
     monkeypatch.setattr(Reference, "detect", lambda *_: found[:1])
-    arrays = carried.store(bundle, dataset, lambda path, _: path, silent)
+    arrays = embedded.store(bundle, dataset, lambda path, _: path, silent)
     monkeypatch.setattr(bundle, "arrays", lambda _: arrays)
     monkeypatch.setattr(bundle, "read", lambda _: b"")
     return bundle, arrays
 
 
 def test_carried_pictures_keep_their_labelled_masks(scenes, packed):
-    (truths, found), (loaded, expected) = scenes, carried.load(packed[0])
+    (truths, found), (loaded, expected) = scenes, embedded.load(packed[0])
     shrunk = truths[0].moved((85 / 160, 64 / 120)).masks.pixels((85, 64))
     assert shrunk.any() and np.array_equal(loaded.items[0].truth.masks.pixels((85, 64)), shrunk)
     assert np.array_equal(expected[0].masks, found[0].masks)
@@ -292,7 +294,7 @@ def test_damaged_arrays_are_named(packed):
             arrays[name] = value
             if name != "units" or value.dtype == whole.dtype:
                 with pytest.raises(BundleError, match=r"carried\.npz: damaged"):
-                    carried.load(bundle)
+                    embedded.load(bundle)
         arrays[name] = whole
 
 

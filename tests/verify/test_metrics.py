@@ -8,8 +8,9 @@ from toys import random_boxes
 
 from edgewright.runtime import Detections, Detector
 from edgewright.verify import evaluate
-from edgewright.verify.metrics import RECALLS, Evaluation, Truth
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import RECALLS, Evaluation
+from edgewright.verify.metrics.truth import Truth
 
 
 def assert_equals_pycocotools(annotations, results):

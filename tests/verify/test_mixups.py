@@ -9,10 +9,10 @@ import pytest
 from label_writers import boxes_of, put, written
 
 from edgewright.runtime import InputError
-from edgewright.verify.classes import relabel
-from edgewright.verify.results import read_results
-from edgewright.verify.sources import open_dataset, splits
-from edgewright.verify.survey import survey
+from edgewright.verify.datasets.classes import relabel
+from edgewright.verify.datasets.result_files import read_results
+from edgewright.verify.datasets.sources import open_dataset, splits
+from edgewright.verify.datasets.survey import survey
 
 ROW, CAT = "0 .5 .5 .2 .2", [("cat", 40, 40, 60, 60)]
 

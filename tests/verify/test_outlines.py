@@ -3,7 +3,7 @@ import pytest
 from pycocotools import mask as reference
 
 from edgewright.runtime.masks import Piece, compress
-from edgewright.verify.outlines import Masks, Runs, read_outlines
+from edgewright.verify.metrics.outlines import Masks, Runs, read_outlines
 
 
 def encoded(pixels):

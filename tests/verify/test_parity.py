@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import Detections, Detector
-from edgewright.runtime.bundle import Bundle
-from edgewright.verify import agreement, parity
-from edgewright.verify.draws import Draws
-from edgewright.verify.metrics import Evaluation, Truth
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.coco import Evaluation
+from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.progress import silent
-from edgewright.verify.reference import Reference
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.reference.detections import Reference
+from edgewright.verify.verdict import agreement, parity
+from edgewright.verify.verdict.bounds import Bootstrap
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +171,7 @@ def test_each_bound_holds_about_95_percent_of_the_time():
     random = np.random.default_rng(0)
     reference, candidate, truths = zip(*(simulated_picture(random) for _ in range(20_000)))
     true_drop = Evaluation(reference, truths).precision().mean() - Evaluation(candidate, truths).precision().mean()
-    bounds, draws = [], Draws(range(60))
+    bounds, draws = [], Bootstrap(range(60))
     for _ in range(500):
         sample = [
             [side[i] for i in picks]

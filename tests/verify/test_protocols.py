@@ -7,10 +7,10 @@ from toys import random_boxes
 
 from edgewright.runtime import Detections
 from edgewright.verify import evaluate
-from edgewright.verify.metrics import Truth
-from edgewright.verify.results import read_results
-from edgewright.verify.scores import measure
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.datasets.result_files import read_results
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.metrics.scores import measure
+from edgewright.verify.metrics.truth import Truth
 
 A, B, C = [0, 0, 10, 10], [100, 0, 110, 10], [200, 0, 210, 10]
 NAMES = ("animal", "cat", "dog")

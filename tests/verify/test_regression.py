@@ -8,9 +8,9 @@ from click.testing import CliRunner
 from toys import random_boxes
 
 from edgewright.cli import command
-from edgewright.verify.checks import accuracy_check
-from edgewright.verify.metrics import Truth
+from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.regression import same_model, speed_check
+from edgewright.verify.verdict.checks import accuracy_check
 
 NAMES = [f"c{index}" for index in range(40)]
 

@@ -16,14 +16,16 @@ from toys import random_boxes
 
 from edgewright.cli import command
 from edgewright.runtime import InputError
-from edgewright.runtime.bundle import Bundle
-from edgewright.runtime.record import Record, Result
-from edgewright.verify import Report, parity
-from edgewright.verify.dataset import Dataset, Item
-from edgewright.verify.metrics import Truth
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
+from edgewright.runtime.bundle.result import Result
+from edgewright.verify import Report
+from edgewright.verify.datasets.dataset import Dataset, Item
+from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.outcome import Evidence
 from edgewright.verify.report import with_pages, write_junit, write_markdown
 from edgewright.verify.report.charts import Axis
+from edgewright.verify.verdict import parity
 
 NAMES = (
     "<script>alert(1)</script>",

@@ -5,8 +5,8 @@ import pytest
 from label_writers import NAMES, expected, put, random_set, written
 
 from edgewright.runtime import InputError
-from edgewright.verify.results import is_results, read_results
-from edgewright.verify.sources import open_dataset
+from edgewright.verify.datasets.result_files import is_results, read_results
+from edgewright.verify.datasets.sources import open_dataset
 
 PICTURES = random_set(0, 8)
 LAYOUTS = {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgewright.runtime import Detections
-from edgewright.verify import parity, slices
+from edgewright.verify.verdict import parity, slices
 
 FRAME = np.array([640, 480])
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, Sequence
 
-from edgewright.runtime.files import claimed
+from edgewright.runtime.io.files import claimed
 from edgewright.verify.comparing.contest import Contest
 from edgewright.verify.comparing.standings import Entry, Standings
 

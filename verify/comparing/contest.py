@@ -10,21 +10,23 @@ from typing import Callable, Iterator, Sequence
 
 import numpy as np
 
-from edgewright.runtime.bundle import Bundle
+from edgewright.runtime.bundle.choice import Choice
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.record import Record
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.device import this_device
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import EdgewrightError, InputError, gist
-from edgewright.runtime.record import Choice, Record, Result
-from edgewright.verify import timing
-from edgewright.verify.classes import labelled_names, relabel
+from edgewright.verify.benchmark import timing
 from edgewright.verify.comparing.ledger import Ledger, fingerprint, key
 from edgewright.verify.comparing.standings import Entry, Standings
-from edgewright.verify.duplicates import calibration_saw
+from edgewright.verify.datasets.classes import labelled_names, relabel
 from edgewright.verify.evaluation import labelled
-from edgewright.verify.judging import Judge
 from edgewright.verify.progress import Progress, silent
-from edgewright.verify.reference import bulk
+from edgewright.verify.reference.detections import throughput_mode
 from edgewright.verify.report import REPORT, check_replaceable
+from edgewright.verify.verdict.duplicates import calibration_saw
+from edgewright.verify.verdict.judging import Judge
 
 _MAX_ENTRIES, _TIMED_FRAMES = 200, 12
 
@@ -95,7 +97,9 @@ class Contest:
         if not self.ledger.get(step):
             self._log(f"{entry.name}: scoring")
             judge = Judge(bundle, dataset, manifest.max_drop, self._progress)
-            self.ledger.add(step, asdict(judge.judged(blank, bundle.pipeline(choice.variant, choice.engine, bulk()))))
+            self.ledger.add(
+                step, asdict(judge.judged(blank, bundle.pipeline(choice.variant, choice.engine, throughput_mode())))
+            )
         describe(entry, bundle, Result(**self.ledger.get(step)), record.results)
         if len(manifest.spec.names) < len(manifest.model_names):
             scored, whole = len(labelled_names(dataset)), len(labelled_names(self.dataset))
@@ -116,7 +120,7 @@ class Contest:
                 ready[index] = detect
         if ready:
             self._log(f"timing {len(ready)} in turns")
-        for index, seconds in timing.race(ready, frames).items():
+        for index, seconds in timing.time_in_turns(ready, frames).items():
             rivals[index][0].fps = 1 / seconds
 
 

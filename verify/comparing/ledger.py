@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.files import is_empty, new_file
-from edgewright.verify.dataset import Dataset
+from edgewright.runtime.io.files import is_empty, new_file
+from edgewright.verify.datasets.dataset import Dataset
 
 LEDGER, _KEY = "compare.json", "edgewright_steps"
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from edgewright.runtime.record import Result
+from edgewright.runtime.bundle.result import Result
 from edgewright.verify.outcome import Report
 from edgewright.verify.report.summary import loss, other_losses, summary
 from edgewright.verify.report.writing import bounded, number, render, save

@@ -6,13 +6,12 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.detections import Detections
-from edgewright.runtime.record import Result
-from edgewright.verify.curves import Confusion
-from edgewright.verify.metrics import iou
-from edgewright.verify.parity import WORKING_SCORE
+from edgewright.verify.metrics.coco import WORKING_SCORE, iou
+from edgewright.verify.metrics.curves import Confusion
+from edgewright.verify.metrics.scores import Scores
 from edgewright.verify.report.charts import Axis, Chart, Dot, Series, chart, histogram
-from edgewright.verify.scores import Scores
 
 _MATRIX_CLASSES, _ENOUGH_OBJECTS = 20, 30
 # Looser than this, a box that was lost would pair with its neighbour.

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 
 from edgewright.runtime.detections import Detections
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.metrics import Truth, iou
-from edgewright.verify.parity import WORKING_SCORE
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.metrics.coco import WORKING_SCORE, iou
+from edgewright.verify.metrics.truth import Truth
 
 _PICTURES, _SIDE, _QUALITY = 6, 640, 72
 _MAX_DRAWN = 100

@@ -13,19 +13,21 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from edgewright.runtime.bundle import Bundle, Manifest
-from edgewright.runtime.contained import is_inside
+from edgewright.runtime.bundle.folder import Bundle
+from edgewright.runtime.bundle.manifest import Manifest
+from edgewright.runtime.bundle.record import Record, devices
+from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import EdgewrightError
-from edgewright.runtime.record import Record, Result, devices
-from edgewright.verify.dataset import Dataset
-from edgewright.verify.metrics import Truth
+from edgewright.runtime.io.containment import is_inside
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.metrics.coco import WORKING_SCORE
+from edgewright.verify.metrics.scores import Scores, measure
+from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.outcome import Evidence, Report
-from edgewright.verify.parity import WORKING_SCORE
 from edgewright.verify.report import figures, gallery
 from edgewright.verify.report.summary import loss, summary, without_folders
 from edgewright.verify.report.writing import check_replaceable, is_ours, render, save
-from edgewright.verify.scores import Scores, measure
 
 REPORT = "report.html"
 _PICTURES = re.compile(r"<!--pictures-->.*?(?:<!--/pictures-->|\Z)", re.DOTALL)

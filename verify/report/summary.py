@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from edgewright.runtime.record import Result
+from edgewright.runtime.bundle.result import Result
 from edgewright.verify.outcome import Report
 from edgewright.verify.report.figures import Loss
 

@@ -10,7 +10,7 @@ from typing import Any, Sequence
 import jinja2
 
 from edgewright.runtime.errors import OutputError
-from edgewright.runtime.files import check_output, output_file
+from edgewright.runtime.io.files import check_output, output_file
 
 # HTML, XML and Markdown all hide this.
 MARK = "<!-- Written by edgewright, which may replace this file. -->"

@@ -1,0 +1,92 @@
+"""What could ship for one target, whether the detector is one graph or a host program's stages."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Callable, Generic, Iterable, Sequence, TypeVar
+
+import numpy as np
+
+from edgewright.export.graph.core import Graph
+from edgewright.export.graph.half import to_half
+from edgewright.export.model.multi_stage import MultiStageModel
+from edgewright.export.model.one_graph import Model
+from edgewright.export.quantise.search import SensitiveLayers
+from edgewright.export.targets.lowering import raised
+from edgewright.export.targets.profiles import Target
+from edgewright.runtime.layer_names import listed
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.progress import Progress
+
+Quantised = dict[object, tuple[Model, list[SensitiveLayers]]]
+
+
+Form = TypeVar("Form", Model, MultiStageModel)
+
+
+@dataclass(frozen=True)
+class Candidate(Generic[Form]):
+    precision: str
+    model: Form
+    rounded: Form | None = None
+    """INT8 as the quantiser gave it, with FP32 between its layers."""
+    sensitive: Sequence[SensitiveLayers] = ()
+    tuned: bool = False
+
+
+class CandidateBuilder(ABC, Generic[Form]):
+    """Targets that are given one `quantised` share the quantiser's work where they ask the same of it."""
+
+    whole: Form
+    """FP32 on the full input: the same function as the reference."""
+    shaped: Form
+    """With graphs for smaller windows, where they pay. Otherwise it is `whole`."""
+    work: dict[str, int]
+
+    def __init__(
+        self, reference: Form, target: Target, pictures: Dataset | None, notes: list[str], quantised: Quantised | None
+    ) -> None:
+        self.reference: Form = reference
+        self.target, self.pictures, self.notes = target, pictures, notes
+        self._quantised = {} if quantised is None else quantised
+
+    @abstractmethod
+    def quantised(self, precision: str, seed: int, progress: Progress, tune: float = 0) -> Candidate[Form]:
+        """The model in `int8` or `fp16`. INT8 is then tuned for so many minutes."""
+
+    @abstractmethod
+    def lowered(self, model: Form) -> Form:
+        """The model with the outputs, opset and operators of the target."""
+
+    @abstractmethod
+    def smaller(self, model: Form) -> Sequence[Form]:
+        """The model at lower resolutions, largest first."""
+
+    def _once(
+        self, key: object, work: Callable[[], tuple[Model, list[SensitiveLayers]]]
+    ) -> tuple[Model, list[SensitiveLayers]]:
+        asked = self.target.scheme, self.target.cpu, self.target.outputs, key
+        if asked not in self._quantised:
+            self._quantised[asked] = work()
+        kept = [name for group in self._quantised[asked][1] if group.kept_float for name in group.layers]
+        if kept:
+            self._note(f"left in float on {self.target.name}, since INT8 hurts most there: {listed(kept)}")
+        return self._quantised[asked]
+
+    def _typed(
+        self, graph: Graph, precision: str, inputs: Iterable[np.ndarray], progress: Progress
+    ) -> tuple[Graph, tuple[str, ...]]:
+        """The graph with its float layers in FP16, where the target has that; and the nodes that stay FP32."""
+        if precision == "int8" and not self.target.tensorrt:
+            return graph, ()
+        source = raised(graph, 19) if precision == "int8" and self.target.typed else graph
+        half, kept = to_half(source, progress(inputs, "Measuring ranges", None))
+        if kept:
+            self._note(f"{len(kept)} nodes stay FP32, since they could overflow: {listed(kept)}")
+        # Between INT8 layers, TensorRT 8 picks FP16 by itself, and has only to be told where not to.
+        return half if precision == "fp16" or self.target.typed else graph, tuple(kept)
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)

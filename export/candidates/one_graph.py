@@ -1,0 +1,110 @@
+"""The forms of a one-graph detector that could ship for one target."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Callable, Iterator, Sequence
+
+import numpy as np
+
+from edgewright.export.candidates.builder import Candidate, CandidateBuilder, Quantised
+from edgewright.export.candidates.shapes import open_sized, smaller, trimmed, with_shapes
+from edgewright.export.candidates.sparse import with_sparse_head
+from edgewright.export.graph.core import Graph
+from edgewright.export.model.one_graph import Model
+from edgewright.export.passes import optimise
+from edgewright.export.quantise import quantise
+from edgewright.export.targets.decoded import with_top
+from edgewright.export.targets.lowering import lower
+from edgewright.export.targets.profiles import Target
+from edgewright.export.targets.standalone import standalone
+from edgewright.runtime.inference.preprocess import preprocessed
+from edgewright.runtime.spec import Spec
+from edgewright.verify.datasets.dataset import Dataset
+from edgewright.verify.progress import Progress
+
+_PEAK_PICTURES = 64
+_ENDINGS: dict[str, Callable[[Graph, Spec], Graph]] = {
+    "logits": lambda graph, _: graph,
+    "top": with_top,
+    "final": standalone,
+}
+
+
+class OneGraphBuilder(CandidateBuilder[Model]):
+    def __init__(
+        self,
+        reference: Model,
+        target: Target,
+        pictures: Dataset | None,
+        frame_sizes: Sequence[tuple[int, int]],
+        notes: list[str],
+        quantised: Quantised | None = None,
+    ) -> None:
+        super().__init__(reference, target, pictures, notes, quantised)
+        self._frame_sizes = frame_sizes
+        given = reference.spec.input
+        noise = np.random.default_rng(0).integers(0, 256, (given.height, given.width, 3), np.uint8)
+        pixels = preprocessed(reference.spec, reference.windows, next(pictures.frames(1)) if pictures else noise)
+        self.whole = replace(reference, graph=optimise(reference.graph, target.passes, pixels, notes))
+        # Said now, and not after minutes of quantising.
+        lower(self.whole.graph, target)
+        if target.cpu and target.outputs == "logits":
+            self.whole = with_sparse_head(self.whole)
+        self.shaped = self._shaped(self.whole)
+        self.work = self.whole.graph.multiply_adds()
+
+    def _shaped(self, model: Model) -> Model:
+        # Accelerators build an engine slowly, so they get a second shape only for a fixed camera.
+        worth = self.target.outputs != "final" and (self.target.cpu or len(self._frame_sizes) == 1)
+        shaped = with_shapes(model, self._frame_sizes) if worth else model
+        return shaped if shaped.shapes else model
+
+    def quantised(self, precision: str, seed: int, progress: Progress, tune: float = 0) -> Candidate[Model]:
+        # Measuring runs one graph on all windows. One that spells out its sizes is measured on the full input.
+        model = self.shaped if open_sized(self.shaped) else self.whole
+        if precision == "int8":
+            made = self._int8(model, seed, tune, progress)
+        else:
+            made = Candidate("fp16", self._half(model, precision, progress))
+        model = replace(made.model, shapes=self.shaped.shapes)
+        return replace(made, model=trimmed(model, self._frame_sizes) if self.target.cpu else model)
+
+    def _int8(self, model: Model, seed: int, tune: float, progress: Progress) -> Candidate[Model]:
+        assert self.pictures
+        teacher, given = model, model.spec.input
+        if given.interpolation == "cubic" and self.target.cpu:
+            # Cubic resizing takes a tenth of a fast frame, and moves boxes no more than rounding does.
+            model = replace(model, spec=replace(model.spec, input=replace(given, interpolation="linear")))
+        model, sensitive = self._once(seed, partial(quantise, model, self.target.scheme, self.pictures, seed, progress))
+        plain, model = model, self._tuned(teacher, model, seed, tune, progress) if tune else model
+        tuned, rounded = model is not plain, replace(model, shapes=self.shaped.shapes)
+        return Candidate("int8", self._half(model, "int8", progress), rounded, sensitive, tuned)
+
+    def _tuned(self, teacher: Model, model: Model, seed: int, minutes: float, progress: Progress) -> Model:
+        from edgewright.export import tuning
+
+        assert self.pictures
+        steps = progress(tuning.for_minutes(minutes), f"Tuning for {minutes:g} minutes", None)
+        model, taken, error = tuning.tune(teacher, model, self.target.scheme, self.pictures, steps, seed)
+        outcome = f"took {1 - error:.0%} off INT8's error" if error < 1 else "found nothing better than plain INT8"
+        self._note(f"{self.target.name}: {taken} steps of tuning {outcome} on held-out calibration pictures")
+        return model
+
+    def _half(self, model: Model, precision: str, progress: Progress) -> Model:
+        graph, exact = self._typed(model.graph, precision, self.inputs(model), progress)
+        return replace(model, graph=graph, exact=exact)
+
+    def inputs(self, model: Model) -> Iterator[np.ndarray]:
+        """Enough pictures to find the peak of each tensor."""
+        assert self.pictures
+        windows = model.windows if open_sized(self.shaped) else model.windows[-1:]
+        return (preprocessed(model.spec, windows, frame) for frame in self.pictures.frames(_PEAK_PICTURES))
+
+    def lowered(self, model: Model) -> Model:
+        end = _ENDINGS[self.target.outputs]
+        return replace(model, ending=lambda *given: lower(end(*given), self.target), standalone=end is standalone)
+
+    def smaller(self, model: Model) -> list[Model]:
+        return [self._shaped(small) for small in smaller(model)]

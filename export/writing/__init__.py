@@ -1,0 +1,1 @@
+"""Filling the draft of a bundle, and publishing it."""

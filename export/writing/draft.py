@@ -1,0 +1,120 @@
+"""Filling a draft of a bundle."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Mapping
+
+import numpy as np
+
+from edgewright.export.model.one_graph import BaseModel, Part
+from edgewright.export.quantise.sensitivity import Sensitivity
+from edgewright.export.targets.profiles import Target
+from edgewright.runtime.bundle.folder import ENGINE_CACHE, VERDICTS, Bundle
+from edgewright.runtime.bundle.manifest import GraphFile, Manifest, Variant
+from edgewright.runtime.bundle.record import Record
+from edgewright.runtime.device import this_device
+from edgewright.runtime.engines import ENGINES, NO_GRAPH
+from edgewright.runtime.engines.base import BF16
+from edgewright.runtime.io.containment import is_inside
+from edgewright.runtime.spec import Spec
+from edgewright.verify.datasets.dataset import Dataset
+
+_CHECKED_PICTURES, _SAME_BOXES = 2, 5.0
+
+
+def folder_of(target: Target) -> str:
+    """Without the colon, which scp and Windows read otherwise."""
+    return target.name.replace(":", "-")
+
+
+class Draft:
+    """A bundle that is being written. Graphs go in before they are judged, and `finish` deletes those not selected."""
+
+    def __init__(self, folder: Path, destination: Path | None = None) -> None:
+        """`destination` is where it will be published, which may hold an earlier bundle."""
+        self.folder, self.destination = folder, destination or folder
+        self._hashes: dict[str, str] = {}
+        self._offered: set[str] = set()
+
+    def record(self, bundle: Bundle) -> Record:
+        """This device's record for the opened draft. It starts from the earlier bundle's, so that no fail is lost."""
+        for path in (self.destination / VERDICTS).rglob(f"{this_device().key}*.json"):
+            if path.is_file() and is_inside(path, self.destination):
+                copy = self.folder / path.relative_to(self.destination)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
+        record = Record(bundle, destination=self.destination)
+        current = set(map(bundle.identity, bundle.manifest.variants))
+        record.results = [result for result in record.results if result.identity in current or result.verdict == "fail"]
+        return record
+
+    def add_arrays(self, path: str, arrays: Mapping[str, np.ndarray]) -> str:
+        stream = io.BytesIO()
+        np.savez_compressed(stream, **arrays)  # type: ignore[arg-type]
+        return self.add(path, stream.getvalue())
+
+    def add_reference(self, model: BaseModel, pictures: Dataset | None, notes: list[str]) -> Variant:
+        """A fault of OpenVINO's would be in the reference and the candidate alike, so ONNX Runtime checks it."""
+        variant = self.add_model(model, None, "fp32", {})
+        frames = list(pictures.frames(_CHECKED_PICTURES)) if pictures and variant.graphs else []
+        if frames and Sensitivity(model.pipeline("onnxruntime"), frames)(model.pipeline("openvino")) > _SAME_BOXES:
+            notes.append("OpenVINO and ONNX Runtime disagree on the float model, so the reference runs in ONNX Runtime")
+            return replace(variant, engines=("onnxruntime",))
+        return variant
+
+    def add_model(self, model: BaseModel, target: Target | None, precision: str, work: dict[str, int]) -> Variant:
+        """Write a model's graphs and arrays as a variant of the target; or, without one, as the reference."""
+        spec, stored = model.spec, "fp32" if precision == BF16 else precision
+        stem = f"{folder_of(target) if target else 'reference'}/{stored}-{spec.input.width}x{spec.input.height}"
+        graphs = []
+        for part in model.parts:
+            path = self.add(f"{stem}{_suffix(spec, part)}.onnx", part.graph().to_bytes())
+            graphs.append(GraphFile(path, part.width, part.height, part.stage))
+        engines: tuple[str, ...] = ENGINES if graphs else (NO_GRAPH,)
+        variant = Variant("reference", precision, engines, spec.input, tuple(graphs), work, exact=model.exact)
+        if model.arrays and spec.host:
+            variant = replace(variant, tables=self.add_arrays(f"{stem}-tables.npz", model.arrays))
+        elif model.arrays:
+            variant = replace(variant, sparse_head=self.add_arrays(f"{stem}-classes.npz", model.arrays))
+        if not target:
+            return variant
+        self._offered.update(variant.files)
+        engines = {"int8": target.engines[:1], BF16: ("openvino",)}.get(precision, target.engines)
+        return replace(variant, target=target.name, engines=engines, machine=target.machine, tensorrt=target.tensorrt)
+
+    def open(self, manifest: Manifest) -> Bundle:
+        """The draft as a bundle of all that has been added so far."""
+        replace(manifest, files=dict(self._hashes)).write(self.folder)
+        return Bundle(self.folder)
+
+    def finish(self, manifest: Manifest) -> Bundle:
+        """Delete the graphs and engines that the manifest has no use for."""
+        for path in self._offered - {path for variant in manifest.variants for path in variant.files}:
+            (self.folder / path).unlink()
+            del self._hashes[path]
+        kept = {digest[:16] for digest in self._hashes.values()}
+        for engine in self.folder.glob(f"{ENGINE_CACHE}/*/*"):
+            if engine.is_dir() and engine.name not in kept:
+                shutil.rmtree(engine)
+        return self.open(manifest)
+
+    def add(self, path: str, data: bytes) -> str:
+        file = self.folder / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+        self._hashes[path] = hashlib.sha256(data).hexdigest()
+        return path
+
+
+def _suffix(spec: Spec, part: Part) -> str:
+    """What sets a graph's file apart from the others of its variant."""
+    if spec.host:
+        return f"-{part.stage}"
+    if (part.width, part.height) == (spec.input.width, spec.input.height):
+        return ""
+    return f"-at-{part.width}x{part.height}"

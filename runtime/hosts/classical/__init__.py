@@ -1,0 +1,1 @@
+"""Host programs that need no network: cascades, HOG and deformable part models."""

@@ -1,0 +1,1 @@
+"""From a frame to boxes: preprocessing, the engine, decoding, NMS and tiles."""

@@ -1,0 +1,1 @@
+"""Reading pictures and videos, and writing files so that nothing is lost."""

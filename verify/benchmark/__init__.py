@@ -1,0 +1,1 @@
+"""Timing engines on this device, from a decoded frame to boxes."""

@@ -1,0 +1,1 @@
+"""Pictures, with labels or without, read from any format into one `Dataset`."""

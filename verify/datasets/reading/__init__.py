@@ -1,0 +1,1 @@
+"""What the label formats share: finding files, parsing within limits, and gathering boxes."""

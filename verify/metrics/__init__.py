@@ -1,0 +1,1 @@
+"""Scoring detections against labels, by the rules of COCO, PASCAL VOC and Open Images."""
