@@ -11,7 +11,16 @@ from edgewright.runtime.heads import Head
 COLORS = ("bgr", "rgb")
 FITS = ("letterbox", "letterbox-top-left", "stretch")
 INTERPOLATIONS = ("linear", "cubic", "area", "nearest")
-HOSTS = ("region", "rcnn", "mtcnn", "viola_jones", "hog", "dpm", "hands")
+HOSTS = {
+    "region": "region",
+    "rcnn": "rcnn",
+    "mtcnn": "mtcnn",
+    "viola_jones": "classical.viola_jones",
+    "hog": "classical.hog",
+    "dpm": "classical.dpm",
+    "hands": "classical.hands",
+}
+"""Each kind of host program, and its module in `edgewright.runtime.hosts`."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +58,13 @@ class Host:
     """A program on the host that runs several graphs in turn, or none. It takes the place of fitting and of a head."""
 
     kind: str
-    """Its module in `edgewright.runtime.hosts`."""
+    """A key of `HOSTS`."""
     options: dict[str, Any] = field(default_factory=dict)
     labels: tuple[int, ...] = ()
     """With `--classes`: for each class of the model, its index among the spec's names, or -1."""
 
     def __post_init__(self) -> None:
-        one_of("host", self.kind, HOSTS)
+        one_of("host", self.kind, tuple(HOSTS))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from edgewright.runtime.errors import EngineError, gist
 from edgewright.runtime.hosts.base import Program, Stage
 from edgewright.runtime.inference.pipeline import MISFITS, SETUP, Pipeline, Select, guarded
 from edgewright.runtime.inference.preprocess import InputShape
-from edgewright.runtime.spec import Spec
+from edgewright.runtime.spec import HOSTS, Spec
 
 
 class HostPipeline(Pipeline):
@@ -78,7 +78,7 @@ class HostPipeline(Pipeline):
                 self.sizes[0] = height, width
                 # A program sees all of the model's classes, and by number only.
                 spec = replace(self.spec, names=tuple(map(str, range(len(self._labels)))))
-                return importlib.import_module(f"{__package__}.{self._kind}").PROGRAM(spec, stages, self._tables)
+                return importlib.import_module(f"{__package__}.{HOSTS[self._kind]}").PROGRAM(spec, stages, self._tables)
 
     def _stage(self, index: int, name: str) -> Stage:
         session = self.engine(index).session()
