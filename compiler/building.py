@@ -20,6 +20,8 @@ from edgewright.compiler.running.build import Build, Call, Map
 from edgewright.compiler.running.frame import HEADER
 from edgewright.compiler.running.memory import allocate
 
+MAX_ARENA = 4 << 30
+
 _KERNELS: dict[type, Callable[..., None]] = {
     type(None): maps.elementwise,
     p.Conv: dense.dense,
@@ -45,6 +47,9 @@ def build(program: p.Program, cpu: Cpu) -> Build:
     tensors = rewriter.tensors
     grouped = tasks.group(tensors, sparsity.needed_steps(tensors, rewriter.steps, [*outputs.values()], program.decoder))
     layout = Layout(tensors, grouped, kept, cpu.lanes, HEADER.size + SLACK)
+
+    if layout.size > MAX_ARENA:
+        raise p.ProgramError(f"a frame needs {layout.size} bytes of buffers, and the limit is {MAX_ARENA}")
 
     module = _Module(cpu, layout)
     calls = [[module.add("resize", resize.resize, tensors[p.IMAGE].height)]]

@@ -15,8 +15,8 @@ MAX_SIDE = 8192
 MAX_CHANNELS = 16384
 MAX_VALUES = 1 << 30
 """Of all tensors together."""
-MAX_WEIGHTS = 1 << 29
-"""Of all stages together, counting a grouped convolution that is not depthwise as a dense one."""
+TOTALS = {"weights": 1 << 28, "parts of views": 1 << 18, "channels of views": 1 << 24, "steps in formulas": 1 << 16}
+"""Of all stages together. Weights count as they are laid out: padded, and with groups made dense."""
 MAX_MULTIPLY_ADDS = 1 << 42
 MAX_WINDOW = 64
 """The side of a kernel or pool with its dilation; also a stride, and a padding."""
@@ -72,7 +72,7 @@ class _Checker:
     def __init__(self, tensors: Sequence[p.Tensor]) -> None:
         self._tensors = tensors
         self._written = {p.IMAGE}
-        self._weights = 0
+        self._totals = dict.fromkeys(TOTALS, 0)
 
     def view(self, view: Any) -> tuple[int, int, int]:
         """Check a view, and give its height, width and channels."""
@@ -84,7 +84,25 @@ class _Checker:
             _integer(part.start, 0, part.stop - 1, "the start of a part")
         _require(len({p.size(self._tensors, (part,)) for part in view}) == 1, "the parts of a view differ in size")
         _integer(p.channels(view), 1, MAX_CHANNELS, "the channels of a view")
+        self._count("parts of views", len(view))
+        self._count("channels of views", p.channels(view))
         return (*p.size(self._tensors, view), p.channels(view))
+
+    def _count(self, what: str, amount: int) -> None:
+        self._totals[what] += amount
+        _require(self._totals[what] <= TOTALS[what], f"the program has more than {TOTALS[what]} {what}")
+
+    def _leaves(self, roots: Sequence[Any], most: int) -> list[Expr]:
+        """Check the steps of formulas, and give their leaves."""
+        _require(all(isinstance(root, Expr) for root in roots), "a formula is not one")
+        nodes = walk(roots)
+        _integer(len(nodes), 1, most, "the number of steps in a formula")
+        self._count("steps in formulas", len(nodes))
+        for node in nodes:
+            _require(isinstance(node.op, str), "a formula's operation is not text")
+            arity = 1 if node.op in UNARY else 2 if node.op in BINARY else 0
+            _require(len(node.args) == arity, f"{node.op[:20]!r} does not take {len(node.args)} arguments")
+        return [node for node in nodes if not node.args]
 
     def stage(self, stage: p.Stage) -> None:
         _items(stage.stores, p.Store, 1, MAX_STORES, "stores")
@@ -97,7 +115,7 @@ class _Checker:
         shape = shapes.pop()
         if stage.operation is not None:
             self._operation(stage.operation, shape)
-        for leaf in _leaves([store.value for store in stage.stores], MAX_STAGE_STEPS):
+        for leaf in self._leaves([store.value for store in stage.stores], MAX_STAGE_STEPS):
             if leaf.op == "constant":
                 _array(leaf.value, ["float32"], 1, "a constant")
                 _require(len(leaf.value) in (1, shape[2]), "a constant needs one value, or one for each channel")
@@ -149,8 +167,8 @@ class _Checker:
             _integer(inputs * rows * columns, 1, MAX_SUM, "the length of a sum")
         if p.is_depthwise(conv):
             _integer(rows * columns, 1, MAX_DEPTHWISE_TAPS, "the taps of a depthwise kernel")
-        self._weights += conv.weights.size * (1 if p.is_depthwise(conv) else conv.groups)
-        _require(self._weights <= MAX_WEIGHTS, f"the program has more than {MAX_WEIGHTS} weights")
+        depth = 1 if p.is_depthwise(conv) else max(inputs * conv.groups, 4)
+        self._count("weights", max(outputs, 16) * depth * rows * columns)
 
     def _window(self, operation: p.Conv | p.MaxPool, window: Sequence[int], shape: Sequence[int]) -> None:
         _pair(operation.strides, 1, "a stride")
@@ -175,7 +193,7 @@ class _Checker:
         _integer(sum(len(level.priors) for level in decoder.levels), 1, MAX_ROWS, "the number of rows")
         _integer(decoder.labels, 1, widths["classes"], "the number of labels")
         _items(decoder.corners, Expr, 4, 4, "corners")
-        for leaf in _leaves([decoder.score, *decoder.corners], MAX_DECODER_STEPS):
+        for leaf in self._leaves([decoder.score, *decoder.corners], MAX_DECODER_STEPS):
             if leaf.op == "constant":
                 _array(leaf.value, ["float32"], 1, "a constant")
                 _require(len(leaf.value) == 1, "a decoder's constant must be one number")
@@ -208,18 +226,6 @@ def _check_tensor(tensor: p.Tensor) -> None:
     if tensor.zero is not None:
         _array(tensor.zero, ["uint8"], 1, "zero points")
         _require(len(tensor.zero) == tensor.channels, "a tensor needs one zero point for each channel")
-
-
-def _leaves(roots: Sequence[Any], most: int) -> list[Expr]:
-    """Check the steps of formulas, and give their leaves."""
-    _require(all(isinstance(root, Expr) for root in roots), "a formula is not one")
-    nodes = walk(roots)
-    _integer(len(nodes), 1, most, "the number of steps in a formula")
-    for node in nodes:
-        _require(isinstance(node.op, str), "a formula's operation is not text")
-        arity = 1 if node.op in UNARY else 2 if node.op in BINARY else 0
-        _require(len(node.args) == arity, f"{node.op[:20]!r} does not take {len(node.args)} arguments")
-    return [node for node in nodes if not node.args]
 
 
 def _require(condition: object, message: str) -> None:

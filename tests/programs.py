@@ -1,10 +1,64 @@
 """Random programs for the compiled engine's tests and its fuzzer."""
 
+import ctypes
+import mmap
+import sys
+from copy import deepcopy
+
 import numpy as np
 
-from edgewright.compiler import interpreter
+from edgewright.compiler import files, interpreter
 from edgewright.compiler import program as p
 from edgewright.compiler.expressions import BEST, RESULT, column, load, sigmoid
+
+
+def fenced(size, at_end=True):
+    """Bytes that end, or start, at a page which cannot be touched. A stray read or write ends the process."""
+    if sys.platform == "win32":
+        return np.zeros(size, np.uint8)
+    page = mmap.PAGESIZE
+    length = -(-size // page) * page
+    whole = np.frombuffer(mmap.mmap(-1, length + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+    for start in (0, page + length):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(page), 0) == 0
+    return whole[page + length - size : page + length] if at_end else whole[page : page + size]
+
+
+def mutated(data, draw):
+    """A program file with a value or two of its JSON changed, and a checksum that fits. `draw` is a `random.Random`."""
+    document, arrays = files.unseal(data)
+    places, pending = [], [document]
+    while pending:
+        parent = pending.pop()
+        for key in list(parent) if isinstance(parent, dict) else range(len(parent)):
+            places.append((parent, key))
+            if isinstance(parent[key], (dict, list)):
+                pending.append(parent[key])
+    for parent, key in draw.sample(places, draw.choice([1, 1, 2])):
+        other, other_key = draw.choice(places)
+        junk = [None, True, -1, 0, 0.5, 64, 2**31, 10**30, "", "load", "fma", [], {}, deepcopy(other[other_key])]
+        value = parent[key]
+        if isinstance(value, int) and draw.random() < 0.8:
+            parent[key] = value + draw.choice([-1, 1, 1, 2, value, 16])
+        else:
+            parent[key] = draw.choice(junk)
+    return files.seal(document, bytes(arrays))
+
+
+def with_everything(seed):
+    """A small program with every kind of stage, outputs and a decoder."""
+    m = Maker(seed, 5, 7)
+    source = m.view(8)
+    rows = np.array([0, 0.5, 4], np.float32)
+    outputs = [
+        m.add(p.MaxPool(source, (3, 3), (2, 2), (1, 1)), (3, 4, 8)),
+        m.add(None, (5, 7, 8), load(source) * load(m.add(p.Mean(source), (1, 1, 8)))),
+        m.add(p.Resize(source, rows, rows), (3, 3, 8)),
+        m.add(p.DepthToSpace(source, 2), (10, 14, 2)),
+        m.add(p.Attention(source, source, source, 2), (5, 7, 8)),
+        m.conv(source, 8, (3, 3), 8, dilations=(2, 1)),
+    ]
+    return m.program(outputs, m.detector(seed % 2))
 
 
 class Maker:

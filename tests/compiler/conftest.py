@@ -1,9 +1,5 @@
-import ctypes
-import mmap
-import sys
-
-import numpy as np
 import pytest
+from programs import fenced
 
 from edgewright.compiler import cpus, files
 
@@ -14,24 +10,7 @@ def cpu(request):
 
 
 @pytest.fixture
-def fenced():
-    """Gives bytes that end, or start, at a page which cannot be touched. A stray read or write ends the process."""
-
-    def allocate(size, at_end=True):
-        if sys.platform == "win32":
-            return np.zeros(size, np.uint8)
-        page = mmap.PAGESIZE
-        length = -(-size // page) * page
-        whole = np.frombuffer(mmap.mmap(-1, length + 2 * page, mmap.MAP_PRIVATE), np.uint8)
-        for start in (0, page + length):
-            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(page), 0) == 0
-        return whole[page + length - size : page + length] if at_end else whole[page : page + size]
-
-    return allocate
-
-
-@pytest.fixture
-def compiled(monkeypatch, tmp_path, fenced):
+def compiled(monkeypatch, tmp_path):
     """Gives a program's engine. Its buffers are fenced, and it may have more threads than the machine has cores."""
     if not cpus.available():
         pytest.skip("the compiled engine does not run here")

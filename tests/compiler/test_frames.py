@@ -5,7 +5,7 @@ import os
 import cv2
 import numpy as np
 import pytest
-from programs import Maker
+from programs import Maker, fenced
 
 from edgewright.compiler import interpreter
 from edgewright.compiler import program as p
@@ -42,7 +42,7 @@ def test_skipping_cells_loses_no_box(compiled, cpu, seed):
 
 
 @pytest.mark.parametrize("interpolation", OPENCV)
-def test_resizing_matches_opencv(compiled, cpu, fenced, interpolation):
+def test_resizing_matches_opencv(compiled, cpu, interpolation):
     m = Maker(0, 45, 67)
     session = compiled(m.program(decoder=m.detector(True)), cpu).session()
     for trial in range(60):
