@@ -27,6 +27,12 @@ def jittered(found: Detections, share: float, random: Generator) -> Detections:
     return replace(found, xyxy=found.xyxy + _sides(found) * random.normal(0, share, found.xyxy.shape))
 
 
+def doubtful_jittered(found: Detections, share: float, random: Generator) -> Detections:
+    """Only the boxes with a score under 0.5."""
+    moved = jittered(found, share, random).xyxy
+    return replace(found, xyxy=np.where(found.scores[:, None] < 0.5, moved, found.xyxy))
+
+
 def displaced(found: Detections, share: float, random: Generator) -> Detections:
     """Some boxes move sideways by a fifth of their width."""
     moved = random.random((len(found), 1)) < share
@@ -66,6 +72,7 @@ FAULTS: dict[Callable[[Detections, float, Generator], Detections], tuple[float, 
     shifted: (1, 2, 3.5),
     resized: (-0.03, -0.05, -0.08, 0.03, 0.05, 0.08),
     jittered: (0.012, 0.02, 0.035),
+    doubtful_jittered: (0.03, 0.06),
     displaced: (0.03, 0.06, 0.12),
     on_a_grid: (3, 6, 11),
     noisy_scores: (0.3, 0.5, 0.9),

@@ -115,7 +115,7 @@ def test_verify_exits_0_only_on_a_pass(bundle, val):
     shutil.rmtree(bundle / "verdicts")
     assert run("verify", bundle).exit_code == 3
     assert run("build", bundle).exit_code == 0
-    assert run("verify", bundle, "--data", val, "--max-drop", "0.01").exit_code == 3
+    assert run("verify", bundle, "--data", val, "--max-drop", "0.25").exit_code == 3
     assert run("verify", bundle, "--data", val / "images", "--max-drop", "0.01").exit_code == 1
     assert_refused(run("bench", bundle), "failed on this device")
     assert run("verify", bundle, "--data", val, "--max-drop", "5").exit_code == 0

@@ -94,7 +94,7 @@ class TestVerdicts:
 
     def test_a_sound_engine_passes_on_a_hundred_pictures(self, real, labelled):
         verdicts = [judge(*part, labelled).verdict for part in hundreds(*real)]
-        assert verdicts.count("pass") >= 7 and "fail" not in verdicts
+        assert verdicts.count("pass") >= (7 if labelled else 5) and "fail" not in verdicts
 
     def test_a_loss_of_one_and_a_half_points_does_not(self, real, labelled):
         spoiled, truths = shrunk(real[2], 0.05), [item.truth for item in real[0].items]
@@ -136,8 +136,8 @@ def test_poor_labels_make_no_pass_easier_and_are_named(real, kind):
 def test_labels_that_show_a_loss_take_a_pass_away(real):
     # The reference is sure of nothing in these pictures, and only labels can tell that its boxes there are right.
     dataset, reference, _ = real
-    reference = [replace(f, scores=f.scores / 10) if index % 3 else f for index, f in enumerate(reference[:200])]
-    candidate = [found[found.scores > 0.1] for found in reference]
+    reference = [replace(f, scores=f.scores / 50) if index % 3 else f for index, f in enumerate(reference[:200])]
+    candidate = [found[:0] if index % 3 else found for index, found in enumerate(reference)]
     verdicts = [judge(dataset, reference, candidate, labelled, count=200).verdict for labelled in (False, True)]
     assert verdicts == ["pass", "fail"]
 

@@ -1,20 +1,21 @@
 """The drop in mAP that is to be expected of a candidate, with the reference's boxes as soft pseudo-labels.
 
 Each of the reference's boxes is taken for an object, with a chance that grows with its score. A candidate loses by
-lacking such boxes, by moving them, and by ranking doubtful ones above sure ones. As in true mAP, small changes cost
-next to nothing. `benchmarks/loss_limit.py` fits the constants, and docs/verdict.md tells how well they hold.
+lacking such boxes, by moving them, and by ranking doubtful ones above sure ones. The constants are fitted to the
+engines of `benchmarks/loss_limit.py`, and docs/verdict.md tells how well they hold.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
 from edgewright.runtime.detections import Detections
-from edgewright.verify.metrics.matching import Scene, claim
+from edgewright.verify.metrics.coco import SCORE_FLOOR
+from edgewright.verify.metrics.matching import Pairs, Scene, claim
 from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.verdict.agreement import with_area
 from edgewright.verify.verdict.bounds import Bootstrap, Estimate
@@ -24,20 +25,46 @@ FIT_ERROR = 0.45
 # The lower bound leaves more. Rounding often swaps a box for another that is just as good, which only labels can tell.
 _FIT_ERROR_BELOW = 0.6
 
-# The log-odds that a box is an object are so many times those of its score, less an offset.
-_SLOPE, _OFFSET = 1.2, 1.9
-# Even a right box is off by about this much in IoU, so a smaller move changes little. A larger one costs the box this
-# share of its worth for each unit of IoU.
-_OWN_ERROR, _COST_OF_A_MOVE = 0.15, 1.8
 _LEAST_OVERLAP = 0.4
-# A detector is assumed to score this mAP times a power of its sharpness, which is held within bounds.
-_MAP_AT_FULL_SHARPNESS, _SHARPNESS_POWER, _SHARPNESS_BOUNDS = 160.0, 2.4, (0.33, 0.6)
-# Under this many points, most of the difference is boxes that flicker without harm.
-_FLICKER = 0.46
+# Even a right box is off by about this much in IoU, so a smaller move changes little.
+_OWN_ERROR = 0.2
 # A box whose score is within this factor of the reference's lowest may have been cut off there.
 _NEAR_THE_FLOOR, _HIGHEST_FLOOR = 1.4, 0.25
+# Scores that stop at a floor seem sharper than they are, by about this share for each unit of the floor.
+_SHARPENED_BY_A_FLOOR = 1.4
+# Faint boxes come and go without harm, so their net loss counts once more, at this weight.
+_FAINT, _NET_LOSS_WEIGHT = 0.3, 0.5
+# An engine loses about this share of the mAP that its loss among the sure boxes suggests.
+_BORNE_OUT = 2 / 3
 # Scores are ranked in bins of equal width in logits, so that a resample needs no sorting.
 _SCORE_EDGES = 1 / (1 + np.exp(np.linspace(-3.5, 4.7, 48)))
+
+
+class _View(NamedTuple):
+    """One way to weigh boxes. Families of detectors differ in what a score means, so no single way suits them all."""
+
+    slope: float
+    offset: float
+    """The log-odds that a box is an object are `slope` times those of its score, less this."""
+    cost_of_a_move: float
+    """The share of its worth that a box loses for each unit of IoU, beyond its own error."""
+    points: float
+    """The mAP at stake in a detector of sharpness 0.5."""
+    power: float
+    """It grows with this power of the sharpness."""
+    sharpness: tuple[float, float]
+    """The range over which that was fitted."""
+
+    def chance(self, scores: np.ndarray) -> np.ndarray:
+        odds_against = 1 / np.clip(scores.astype(np.float64), 1e-6, 1 - 1e-6) - 1
+        return 1 / (1 + math.exp(self.offset) * odds_against**self.slope)
+
+    def at_stake(self, sharpness: float) -> float:
+        return self.points * (float(np.clip(sharpness, *self.sharpness)) / 0.5) ** self.power
+
+
+_SURE_BOXES = _View(slope=2.4, offset=2.9, cost_of_a_move=2.45, points=27, power=4.7, sharpness=(0.48, 0.6))
+_ALL_BOXES = _View(slope=1, offset=0, cost_of_a_move=1.5, points=11.2, power=2.5, sharpness=(0.3, 0.6))
 
 
 class PseudoLabels:
@@ -46,13 +73,17 @@ class PseudoLabels:
     def __init__(self, reference: Sequence[Detections], draws: Bootstrap) -> None:
         self._draws, self._scores = draws, np.concatenate([found.scores for found in reference], dtype=np.float64)
         self._truths = [Truth(with_area(found.xyxy), found.labels, np.zeros(len(found), bool)) for found in reference]
-        picture = np.repeat(np.arange(len(reference)), [len(found) for found in reference])
-        self._chance = _chance(self._scores)
-        self._own = self._average_precision(picture, self._scores, self._chance)
+        self._picture = np.repeat(np.arange(len(reference)), [len(found) for found in reference])
+        self._own = {
+            view: self._average_precision(self._picture, self._scores, view.chance(self._scores))
+            for view in (_SURE_BOXES, _ALL_BOXES)
+        }
+        self._floor = float(self._scores.min(initial=_HIGHEST_FLOOR))
+        cut_off = _SHARPENED_BY_A_FLOOR * max(self._floor - SCORE_FLOOR, 0)
+        self._sharpness = _self_weighted_mean(self._scores) * (1 - cut_off)
         # A strong detector is sure of its boxes. The cubes show that even if it gives many faint ones too.
-        sharpness = np.maximum(self._sharpness(picture, self._scores), self._sharpness(picture, self._scores**3))
-        self.assumed_map = _MAP_AT_FULL_SHARPNESS * sharpness.clip(*_SHARPNESS_BOUNDS) ** _SHARPNESS_POWER
-        """For each draw, the mAP that the reference is taken to have."""
+        self.assumed_map = _SURE_BOXES.at_stake(max(self._sharpness, _self_weighted_mean(self._scores**3)))
+        """The mAP that the reference's scores suggest."""
 
     def drop(self, candidate: Sequence[Detections]) -> np.ndarray:
         """For each draw, the points of mAP that the candidate is expected to lose."""
@@ -61,19 +92,31 @@ class PseudoLabels:
         likeness = pairs.overlap**2 * np.minimum(scene.scores[pairs.box], self._scores[pairs.object])
         pairs = pairs.select(np.argsort(-likeness, kind="stable"))
         pairs = pairs.select(claim(pairs, np.ones(len(likeness), np.int64), scene.crowd) > 0)
-        moved = np.hypot(_OWN_ERROR, 1 - pairs.overlap) - _OWN_ERROR
-        worth = np.where(
-            scene.scores < _NEAR_THE_FLOOR * self._scores.min(initial=_HIGHEST_FLOOR), _chance(scene.scores), 0
-        )
-        worth[pairs.box] = self._chance[pairs.object] * np.maximum(1 - _COST_OF_A_MOVE * moved, 0)
-        lost = self._own - self._average_precision(scene.picture, scene.scores, worth)
-        points = self.assumed_map * np.maximum(lost, 0) / np.maximum(self._own, 1e-9)
-        return points**2 / (points + _FLICKER)
+        sure = self._share_lost(_SURE_BOXES, scene, pairs)
+        overall = self._share_lost(_ALL_BOXES, scene, pairs) + _NET_LOSS_WEIGHT * self._faint_share_lost(scene, pairs)
+        return np.maximum(sure * _BORNE_OUT * self.assumed_map, overall * _ALL_BOXES.at_stake(self._sharpness))
 
-    def _sharpness(self, picture: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """For each draw, the mean of the boxes' values, each weighted by itself."""
-        total, squares = (self._draws.totals(np.bincount(picture, x, len(self._truths))) for x in (values, values**2))
-        return squares / np.maximum(total, 1e-9)
+    def _share_lost(self, view: _View, scene: Scene, pairs: Pairs) -> np.ndarray:
+        """For each draw, the share of the reference's AP that the candidate lacks."""
+        worth = np.where(scene.scores < _NEAR_THE_FLOOR * self._floor, view.chance(scene.scores), 0)
+        moved = np.hypot(_OWN_ERROR, 1 - pairs.overlap) - _OWN_ERROR
+        worth[pairs.box] = view.chance(self._scores[pairs.object]) * np.maximum(1 - view.cost_of_a_move * moved, 0)
+        lost = self._own[view] - self._average_precision(scene.picture, scene.scores, worth)
+        return np.maximum(lost, 0) / np.maximum(self._own[view], 1e-9)
+
+    def _faint_share_lost(self, scene: Scene, pairs: Pairs) -> np.ndarray:
+        """For each draw, the scores of the faint boxes that went, less those that came, as a share of all."""
+
+        def unmatched(picture: np.ndarray, scores: np.ndarray, matched: np.ndarray) -> np.ndarray:
+            faint = np.where(scores < _FAINT, scores, 0)
+            faint[matched] = 0
+            return self._total(picture, faint)
+
+        net = unmatched(self._picture, self._scores, pairs.object) - unmatched(scene.picture, scene.scores, pairs.box)
+        return np.maximum(net, 0) / np.maximum(self._total(self._picture, self._scores), 1e-9)
+
+    def _total(self, picture: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return self._draws.totals(np.bincount(picture, values, len(self._truths)))
 
     def _average_precision(self, picture: np.ndarray, scores: np.ndarray, worth: np.ndarray) -> np.ndarray:
         """For each draw, AP over all classes times the count of objects. A box is a hit with the chance `worth`."""
@@ -94,7 +137,6 @@ def with_fit_error(estimate: Estimate) -> Estimate:
     return Estimate(value, value - below, value + above)
 
 
-def _chance(scores: np.ndarray) -> np.ndarray:
-    """That a box with each score is an object."""
-    scores = np.clip(scores.astype(np.float64), 1e-6, 1 - 1e-6)
-    return 1 / (1 + np.exp(_OFFSET) * (1 / scores - 1) ** _SLOPE)
+def _self_weighted_mean(values: np.ndarray) -> float:
+    """That of a detector's scores is its sharpness."""
+    return float((values**2).sum() / max(values.sum(), 1e-9))

@@ -15,7 +15,7 @@ _OBJECTS_A_BOX, _FEWEST_BOXES = 8, 15
 _USUALLY_CONFIRMED, _LEAST_CONFIRMED = 0.85, 0.65
 _LEAST_TIGHT = 0.55
 # The same two for `LabelFit.strength`, and the most that the fit of the expected drop allows for.
-_USUAL_STRENGTH, _LEAST_STRENGTH, _MOST_STRENGTH = 0.7, 0.3, 2.2
+_USUAL_STRENGTH, _LEAST_STRENGTH, _MOST_STRENGTH = 0.55, 0.25, 1.8
 
 
 class LabelFit(NamedTuple):

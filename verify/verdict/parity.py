@@ -49,7 +49,7 @@ def judge(
     sides, parity = Sides(reference, candidate, reference, truths, units, max_drop), Parity()
     # The ratio of Student's t at 99% to that at 95%.
     caution = 1.414 + 1.15 / max(sides.draws.count - 1, 1) if second_try else 1.0
-    fit = None if truths is None else label_fit(sides.boxes[0], float(sides.pseudo_labels.assumed_map[0]))
+    fit = None if truths is None else label_fit(sides.boxes[0], sides.pseudo_labels.assumed_map)
     losses = [_boxes(parity, sides, fit, caution)]
     faults = sides.fewer_right(sides.boxes) if fit else []
     if not (faults or (fit and fit.good)):
