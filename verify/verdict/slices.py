@@ -85,7 +85,7 @@ def lost_classes(seen: np.ndarray, kept: np.ndarray, names: Sequence[str]) -> li
     return [
         f"{names[label]} ({losses[label]} of {totals[label]} pictures)"
         for label in np.flatnonzero(2 * losses > totals).tolist()
-        if _log_chance(losses[label], totals[label], _CLASS_LOSS_RATE) < _alarm(np.count_nonzero(totals))
+        if _log_chance(losses[label], totals[label], _CLASS_LOSS_RATE) < _alarm(int((totals > 0).sum()))
     ]
 
 
@@ -200,7 +200,7 @@ def _search(boxes: _Boxes, symptom: _Symptom, axes: Sequence[np.ndarray], cuts: 
         rows = np.logical_and.reduce([(low <= x) & (x < high) for x, (low, high) in zip(cells, spans[index])])
         totals = np.bincount(group[rows])
         shares = np.bincount(group[rows], faulty[rows]) / np.maximum(totals, 1)
-        chance = _log_chance(int(shares.sum()), np.count_nonzero(totals), max(symptom.sound_rate, rest[index]))
+        chance = _log_chance(int(shares.sum()), int((totals > 0).sum()), max(symptom.sound_rate, rest[index]))
         if chance < _alarm(len(spans)) and _several_objects(boxes.found, rows & faulty, rows & ~faulty):
             edges = [(own[low], own[high]) for own, (low, high) in zip(cuts, spans[index])]
             return _Slice(int(excess[index]), edges, rows)
