@@ -61,7 +61,7 @@ def dpm(data: Path, test: Path, size: int | None) -> None:
         sides.append(
             evaluated(arch, *zip(*((scored(detect, frame), truth) for _, frame, truth in pictures), strict=True))
         )
-    gain = Bootstrap([item.unit for item in pictures.items]).map_drop(*sides)[2]
+    gain = Bootstrap([item.group for item in pictures.items]).map_drop(*sides)[2]
     print(f"{len(pictures)} pictures, {sides[0].objects.sum()} objects; parts add {bounds(gain)} points of mAP")
 
 
@@ -83,7 +83,7 @@ def hands(data: Path, test: Path, size: int | None) -> None:
         overlaps.append(np.array([iou(each.xyxy, truth.xyxy[~truth.crowd]).max(0, initial=0) for each in own]))
         counts.append(list(map(len, own)))
         truths.append(truth)
-    draws, objects = Bootstrap([item.unit for item in pictures.items]), np.array([x.shape[1] for x in overlaps])
+    draws, objects = Bootstrap([item.group for item in pictures.items]), np.array([x.shape[1] for x in overlaps])
     print(f"{len(pictures)} pictures, {objects.sum()} hands; boxes a picture of {names}: {np.mean(counts, 0).round(1)}")
     for least in (0.5, 0.7):
         hits = np.array([(x >= least).sum(1) for x in overlaps])

@@ -38,5 +38,5 @@ class Evidence(NamedTuple):
     """The reference's."""
     found: list[Detections]
     truths: list[Truth] | None
-    units: list[int]
+    groups: list[int]
     """Pictures that share one are resampled together."""

@@ -81,7 +81,7 @@ class Baseline:
             shared([evidence.found[row] for row in rows]),
             shared([evidence.expected[row] for row in rows]),
             truths and [truth.select(np.isin(truth.labels, self._labels)) for truth in truths],
-            [evidence.units[row] for row in rows],
+            [evidence.groups[row] for row in rows],
             manifests[1].spec.names,
             max_drop,
             same,

@@ -39,7 +39,7 @@ def verify(
     """Choose, build, time and judge a bundle's engine on this device, and record the result for `Detector`.
 
     Without `data`, this times the engine and repeats the verdict that this device has on record. If there is none, it
-    judges on the pictures that the bundle carries, if any. It writes the bundle's `report.html`.
+    judges on the bundle's embedded dataset, if any. It writes the bundle's `report.html`.
     """
     opened = Bundle(bundle)
     if data is None and max_drop is not None:
@@ -55,7 +55,7 @@ def verify(
     elif embedded.INDEX in opened.manifest.files and _lacks_verdict(record, choices):
         dataset, expected = embedded.load(opened)
         judge = Judge(opened, dataset, max_drop, progress, expected)
-        notes = ["judged on the pictures that the bundle carries"]
+        notes = ["judged on the bundle's embedded dataset"]
     if judge:
         report, evidence = _select(str(bundle), Selector(record, judge, progress), choices, target), judge.evidence
         report = replace(report, notes=notes + report.notes)
@@ -63,7 +63,7 @@ def verify(
         report, evidence = build(bundle, target=target, progress=progress), {}
     if earlier:
         result = report.targets[0]
-        # Carried pictures are prepared for this bundle, and would be unfair to another.
+        # The embedded dataset is prepared for this bundle, and would be unfair to another.
         shared = None if data is None else evidence[result.identity]
         report.baseline = earlier.compare(result, shared, max_drop, progress)
     return with_pages(opened, report, evidence, report_pictures)

@@ -21,7 +21,7 @@ _OF_AN_ENGINE = ("runtime", "pixels", "report", *_OF_A_MODEL)
 @click.command()
 @click.argument("subject", metavar="BUNDLE|ENGINE")
 @click.option(
-    "--data", metavar="PATH", help="Pictures to judge on, best with labels.  [default: those that the bundle carries]"
+    "--data", metavar="PATH", help="Pictures to judge on, best with labels.  [default: the bundle's embedded dataset]"
 )
 @options.split
 @options.target

@@ -86,9 +86,9 @@ def turned(pictures: Dataset) -> list[str]:
 
 def _third_of(pool: Dataset, allowed: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """The indexes of a random third of the allowed pictures. A video is divided by whole blocks of time."""
-    units = np.array([item.unit for item in pool.items])
-    order = random.permutation(np.unique(units[allowed]))
-    return np.flatnonzero(allowed & np.isin(units, order[: max(1, len(order) // 3)]))
+    groups = np.array([item.group for item in pool.items])
+    order = random.permutation(np.unique(groups[allowed]))
+    return np.flatnonzero(allowed & np.isin(groups, order[: max(1, len(order) // 3)]))
 
 
 def _is_scenery(borrowed: Dataset, judged: Dataset, progress: Progress) -> np.ndarray:

@@ -29,10 +29,10 @@ class TrainingData:
         self._teacher, self._student, self._random = teacher, student, random
         self._run = unoptimised(teacher.graph.with_open_size())
         # Neighbouring frames of a video fall on one side.
-        units = np.unique([item.unit for item in pictures.items], return_inverse=True)[1]
-        if not units.any():
+        groups = np.unique([item.group for item in pictures.items], return_inverse=True)[1]
+        if not groups.any():
             raise InputError(f"{pictures.path}: too few different pictures to tune on some and check on others")
-        rank = random.permutation(units.max() + 1)[units]
+        rank = random.permutation(groups.max() + 1)[groups]
         count = min(_HELD_OUT, max(1, len(rank) // 4))
         held = rank <= min(np.sort(rank)[count - 1], rank.max() - 1)
         self.held_out = list(map(self._lesson, pictures.subset(np.flatnonzero(held)).frames(count)))

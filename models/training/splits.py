@@ -51,7 +51,7 @@ def divisions(
         held = [indexes >= len(dataset) - own_val]
     else:
         # Copies of a picture, and frames close in time, fall on one side.
-        groups = np.array([item.unit for item in dataset.items])
+        groups = np.array([item.group for item in dataset.items])
         groups[len(dataset) - own_val :] += groups.max() + 1
         groups = groups[thumbnails.originals(pictures.thumbnails)]
         order = np.random.default_rng(seed).permutation(np.unique(groups))

@@ -116,7 +116,7 @@ def test_the_standalone_graph_needs_none_of_our_code(handed, picture):
         assert run(np.zeros((1, 1, 900, 3), np.uint8)).shape[1] == 6
 
 
-def test_carried_pictures_keep_their_labels(handed):
+def test_an_embedded_dataset_keeps_its_labels(handed):
     dataset, expected = embedded.load(Bundle(handed[0]))
     score = Evaluation(expected, [picture.truth for picture in dataset]).precision().mean()
     assert len(dataset) == 40 and score == pytest.approx(handed[1].targets[0].reference_map, abs=3)

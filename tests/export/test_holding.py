@@ -77,7 +77,7 @@ def test_a_fixed_cameras_empty_scene_costs_the_verdict_no_block(tmp_path):
     site, other = (open_dataset(film(tmp_path / f"{seed}.avi", seed=seed)) for seed in range(2))
     for data, blocks in ((None, 6), (other, 9)):
         calibration, judged, *_ = split_pictures(site, data, np.random.default_rng(0), silent)
-        assert len({item.unit for item in judged.items}) == blocks and len(calibration) >= 18
+        assert len({item.group for item in judged.items}) == blocks and len(calibration) >= 18
         assert not thumbnails.among(calibration.thumbnails(silent), judged.thumbnails(silent)).any()
 
 

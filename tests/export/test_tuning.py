@@ -166,10 +166,10 @@ def test_tuning_repeats_and_never_ends_worse(pictures, tmp_path, monkeypatch):
 
 def test_a_block_of_video_is_held_out_whole(pictures, tmp_path):
     teacher, model, _ = quantised(toys.yolox, "openvino", pictures, tmp_path)
-    filmed = replace(pictures, items=[item._replace(unit=index // 8) for index, item in enumerate(pictures.items)])
+    filmed = replace(pictures, items=[item._replace(group=index // 8) for index, item in enumerate(pictures.items)])
     lessons = TrainingData(teacher, model, filmed, np.random.default_rng(0))
-    (unit,) = {item.unit for item in lessons._pictures.items}
-    others = [preprocessed(model.spec, model.windows, p.frame).tobytes() for p in filmed if p.item.unit != unit]
+    (group,) = {item.group for item in lessons._pictures.items}
+    others = [preprocessed(model.spec, model.windows, p.frame).tobytes() for p in filmed if p.item.group != group]
     assert len(lessons.held_out) == 4 and all(lesson.pixels.tobytes() in others for lesson in lessons.held_out)
 
 

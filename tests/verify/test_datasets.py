@@ -85,4 +85,4 @@ def test_roboflows_parent_category_is_no_class(shared):
 def test_a_video_is_sampled_in_blocks_of_time(shared):
     dataset = open_dataset(shared / "data/videos/car-detection.mp4")
     assert len(list(dataset.frames())) == len(dataset) == 189
-    assert len({item.unit for item in dataset.items}) == 16
+    assert len({item.group for item in dataset.items}) == 16

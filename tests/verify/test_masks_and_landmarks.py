@@ -279,7 +279,7 @@ def packed(scenes, tmp_path, monkeypatch):
     return bundle, arrays
 
 
-def test_carried_pictures_keep_their_labelled_masks(scenes, packed):
+def test_an_embedded_dataset_keeps_its_labelled_masks(scenes, packed):
     (truths, found), (loaded, expected) = scenes, embedded.load(packed[0])
     shrunk = truths[0].moved((85 / 160, 64 / 120)).masks.pixels((85, 64))
     assert shrunk.any() and np.array_equal(loaded.items[0].truth.masks.pixels((85, 64)), shrunk)

@@ -44,7 +44,7 @@ def evidence(tmp_path_factory):
     truths = [Truth(boxes.xyxy[:5], boxes.labels[:5], np.zeros(5, bool)) for boxes in expected]
     items = [Item(folder / f"{FILE}{index}.png", index, truth=truth) for index, truth in enumerate(truths)]
     for item in items:
-        cv2.imencode(".png", np.full((300, 400, 3), (0, 4 * item.unit, 200), np.uint8))[1].tofile(item.path)
+        cv2.imencode(".png", np.full((300, 400, 3), (0, 4 * item.group, 200), np.uint8))[1].tofile(item.path)
     found = [boxes[7:] if index == 7 else boxes for index, boxes in enumerate(expected)]
     return Evidence(Dataset(folder, items, NAMES), expected, found, truths, list(range(60)))
 
@@ -126,7 +126,7 @@ def test_the_page_of_eval_in_chromium(page, evidence, tmp_path, size):  # noqa: 
         ]
 
     labels, results = evidence.dataset.path / "labels.json", tmp_path / f"{FILE}.json"
-    images = [{"id": item.unit, "file_name": item.path.name} for item in evidence.dataset.items]
+    images = [{"id": item.group, "file_name": item.path.name} for item in evidence.dataset.items]
     categories = [{"id": index, "name": name} for index, name in enumerate(NAMES)]
     labels.write_text(json.dumps({"images": images, "categories": categories, "annotations": rows(evidence.truths)}))
     results.write_text(json.dumps(rows(evidence.found)))

@@ -28,7 +28,7 @@ Key = Tuple[Path, Optional[int]]
 
 class Item(NamedTuple):
     path: Path
-    unit: int
+    group: int
     """What the bootstrap resamples: each picture on its own, and a video in blocks of time."""
     frame_number: int | None = None
     truth: Truth | None = None
@@ -107,10 +107,10 @@ class Dataset:
                 self._glances[item.key] = _Glance(thumbnails([frame])[0], (frame.shape[1], frame.shape[0]))
         return [self._glances[item.key] for item in self.items]
 
-    def whole_units(self, chosen: np.ndarray) -> np.ndarray:
+    def whole_groups(self, chosen: np.ndarray) -> np.ndarray:
         """Widen a mask over the items, so that neighbouring frames of a video fall on one side."""
-        units = np.array([item.unit for item in self.items])
-        return np.isin(units, units[chosen])
+        groups = np.array([item.group for item in self.items])
+        return np.isin(groups, groups[chosen])
 
     def uncropped(self) -> Iterator[np.ndarray]:
         for path, group in itertools.groupby(self.items, lambda item: item.path):

@@ -154,12 +154,12 @@ class Splits:
         items: list[Item] = []
         damaged = []
         for file in map(Path, files):
-            unit = items[-1].unit + 1 if items else 0
+            group = items[-1].group + 1 if items else 0
             if file.suffix.lower() in PICTURES:
-                items.append(Item(file, unit))
+                items.append(Item(file, group))
                 continue
             video = Video(file)
-            items += _video_items(file, video, unit)
+            items += _video_items(file, video, group)
             if damage := video.damage():
                 damaged.append(str(damage))
         stems = {item.path.stem for item in items}
@@ -173,9 +173,9 @@ def _is_light(part: Part) -> bool:
     return 0 < len(part.files) <= _SURVEYED_FILES and os.path.getsize(part.files[0]) <= _SURVEYED_BYTES
 
 
-def _video_items(path: Path, video: Video, first_unit: int) -> list[Item]:
+def _video_items(path: Path, video: Video, first_group: int) -> list[Item]:
     # Containers often misstate their length, so the frames are counted.
     list(video.frames(()))
     step = max(1, round(video.fps / _FRAMES_A_SECOND), -(-video.length // _MAX_FRAMES))
     block = max(step, round(video.fps * _BLOCK_SECONDS))
-    return [Item(path, first_unit + number // block, number) for number in range(0, video.length, step)]
+    return [Item(path, first_group + number // block, number) for number in range(0, video.length, step)]

@@ -36,27 +36,29 @@ def store(
         scale = min(1.0, (max if given.fit == "stretch" else min)(given.width / width, given.height / height))
         size = max(1, round(width * scale)), max(1, round(height * scale))
         data = cv2.imencode(".jpg", cv2.resize(frame, size), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
-        items.append(Item(bundle.folder / add(_path(len(items)), data), item.unit))
+        items.append(Item(bundle.folder / add(_path(len(items)), data), item.group))
         if truth is not None:
             truths.append((truth.moved(np.divide(size, (width, height)).tolist()), size))
     arrays = pack(Reference(bundle).detect(Dataset(bundle.folder, items), progress))
     rows = [_as_rows(truth, size, masks="runs" in arrays) for truth, size in truths]
     labels = {f"truth_{key}": value for key, value in pack(rows).items()} if rows else {}
-    return {**arrays, **labels, "units": np.array([item.unit for item in items])}
+    return {**arrays, **labels, "units": np.array([item.group for item in items])}
 
 
 def load(bundle: Bundle) -> tuple[Dataset, list[Detections]]:
     """The pictures, and the reference's detections. They go by order, since JPEG decoders differ in the last bit."""
     names = bundle.manifest.spec.names
     with opened(bundle, INDEX) as arrays:
-        units = list(map(int, arrays["units"]))
-        expected = unpack(arrays, len(units), len(names))
+        groups = list(map(int, arrays["units"]))
+        expected = unpack(arrays, len(groups), len(names))
         labels = {key[len("truth_") :]: value for key, value in arrays.items() if key.startswith("truth_")}
-        truths = list(map(_as_truth, unpack(labels, len(units), len(names)))) if labels else []
+        truths = list(map(_as_truth, unpack(labels, len(groups), len(names)))) if labels else []
     items = []
-    for index, (unit, found) in enumerate(zip(units, expected)):
+    for index, (group, found) in enumerate(zip(groups, expected)):
         bundle.read(_path(index))
-        items.append(Item(bundle.folder / _path(index), unit, truth=truths[index] if truths else None, size=found.size))
+        items.append(
+            Item(bundle.folder / _path(index), group, truth=truths[index] if truths else None, size=found.size)
+        )
     return Dataset(bundle.folder, items, names if truths else ()), expected
 
 

@@ -62,14 +62,14 @@ def against_labels(truth: Truth, found: Detections, classes: np.ndarray) -> tupl
 
 
 def worst(
-    dataset: Dataset, pairs: Sequence[tuple[Side, Side]], names: Sequence[str], units: Sequence[int]
+    dataset: Dataset, pairs: Sequence[tuple[Side, Side]], names: Sequence[str], groups: Sequence[int]
 ) -> list[Exhibit]:
-    """Worst first, and at most one from each unit, since a video's neighbouring frames tell the same story."""
+    """Worst first, and at most one from each group, since a video's neighbouring frames tell the same story."""
     harm = np.array([sum(side.difference.sum() for side in pair) for pair in pairs])
-    by_unit: dict[int, int] = {}
+    by_group: dict[int, int] = {}
     for index in np.argsort(-harm, kind="stable")[: np.count_nonzero(harm)].tolist():
-        by_unit.setdefault(units[index], index)
-    chosen = list(by_unit.values())[:_PICTURES]
+        by_group.setdefault(groups[index], index)
+    chosen = list(by_group.values())[:_PICTURES]
     exhibits = {}
     for index, (item, frame, _) in zip(sorted(chosen), dataset.subset(chosen)):
         scale = _SIDE / max(frame.shape[:2])

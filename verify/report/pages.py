@@ -134,7 +134,7 @@ def write_scores(
     if dataset:
         classes = np.unique(np.concatenate([truth.labels for truth in truths]))
         pairs = [gallery.against_labels(truth, boxes, classes) for truth, boxes in zip(truths, found)]
-        exhibits = gallery.worst(dataset, pairs, dataset.names, [item.unit for item in dataset.items])
+        exhibits = gallery.worst(dataset, pairs, dataset.names, [item.group for item in dataset.items])
     values = {"curves": figures.curves(scores), "matrix": figures.readable(scores.confusion), "exhibits": exhibits}
     notes = [without_folders(note) for note in scores.notes]
     return save(path, filled_page("scores.html", name=name, scores=scores, notes=notes, **values))
@@ -147,7 +147,7 @@ def _turned_down(bundle: Bundle, report: Report) -> list[Result]:
 
 
 def _evidence(result: Result, evidence: Evidence, names: Sequence[str], chosen: bool, pictures: bool) -> str:
-    dataset, expected, found, truths, units = evidence
+    dataset, expected, found, truths, groups = evidence
     values: dict[str, Any] = {"sides": None, "exhibits": None, "shift": figures.score_shift(expected, found)}
     if truths and not all(truth.crowd.all() for truth in truths):
         before, after = (measure(side, truths, names) for side in (expected, found))
@@ -157,7 +157,7 @@ def _evidence(result: Result, evidence: Evidence, names: Sequence[str], chosen: 
         values["classes"] = figures.class_counts(expected, found, names)
     values["losers"] = figures.losers(values["classes"])
     if pictures:
-        values["exhibits"] = gallery.worst(dataset, list(map(gallery.between, expected, found)), names, units)
+        values["exhibits"] = gallery.worst(dataset, list(map(gallery.between, expected, found)), names, groups)
     key = _digest(result.name, result.device, chosen)
     return filled_page("evidence.html", result=result, chosen=chosen, key=key, count=len(found), **values)
 

@@ -28,7 +28,7 @@ def resampling_groups(dataset: Dataset, expected: Sequence[Detections], progress
         left, top, _, _ = crop_window(size, dataset.aspect)
         boxes.append((found.xyxy[found.scores >= CONFIDENT] + np.tile((left, top), 2)) / np.tile(size, 2))
     first = scenes.first_showing(small, boxes)[thumbnails.originals(small)]
-    return [dataset.items[index].unit for index in first.tolist()]
+    return [dataset.items[index].group for index in first.tolist()]
 
 
 def calibration_arrays(calibration: Dataset, progress: Progress) -> dict[str, np.ndarray]:
@@ -41,9 +41,9 @@ def seen_in(arrays: Mapping[str, np.ndarray], dataset: Dataset, progress: Progre
     small = dataset.thumbnails(progress)
     # Bundles of formats 2 to 4 hold the thumbnails themselves.
     if "thumbnails" in arrays:
-        return dataset.whole_units(thumbnails.among(small, arrays["thumbnails"]))
+        return dataset.whole_groups(thumbnails.among(small, arrays["thumbnails"]))
     filmed = np.array([item.frame_number is not None for item in dataset.items])
-    return dataset.whole_units(thumbnails.fingerprinted(small, arrays["fingerprints"], filmed))
+    return dataset.whole_groups(thumbnails.fingerprinted(small, arrays["fingerprints"], filmed))
 
 
 def calibration_saw(bundle: Bundle, dataset: Dataset, progress: Progress) -> np.ndarray:

@@ -54,7 +54,7 @@ def _read_tracks(builder: Builder, file: str, root: Element) -> None:
     folder = os.path.dirname(file) or "."
     exported = Tree(folder).files(PICTURES, 0) + Tree(os.path.join(folder, "images")).files(PICTURES)
     frames = sorted(marked | {int(name[6:]) for name in map(stem, exported) if re.fullmatch(r"frame_\d{6}", name)})
-    pictures = {n: builder.picture(Entry((f"frame_{n:06d}",), file, size, unit=n // _BLOCK)) for n in frames}
+    pictures = {n: builder.picture(Entry((f"frame_{n:06d}",), file, size, group=n // _BLOCK)) for n in frames}
     for track in root.findall("track") if builder.wants_boxes else ():
         for shape in track:
             if not flag(shape.get("outside")):

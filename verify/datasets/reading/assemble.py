@@ -117,9 +117,9 @@ class _Items:
         entry = builder.entries[index]
         path, size = self._picture(entry)
         truth = self._truth(index, size) if builder.wants_boxes else None
-        unit = index if entry.unit is None else entry.unit
+        group = index if entry.group is None else entry.group
         name = stem(entry.names[0]) if entry.id is None else entry.id
-        return Item(Path(path), unit, None, truth, size if builder.wants_boxes else None, name)
+        return Item(Path(path), group, None, truth, size if builder.wants_boxes else None, name)
 
     def _picture(self, entry: Entry) -> tuple[str, tuple[int, int] | None]:
         measure = self._builder.fractions and self._builder.wants_boxes

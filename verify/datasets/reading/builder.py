@@ -40,7 +40,7 @@ class Entry(NamedTuple):
     source: str
     size: tuple[int, int] | None = None
     id: int | str | None = None
-    unit: int | None = None
+    group: int | None = None
 
 
 class Builder:
