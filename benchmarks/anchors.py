@@ -27,7 +27,7 @@ from edgewright.export.targets.profiles import TARGETS
 from edgewright.models.architecture import build, full_name
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.network import normalised
-from edgewright.models.parts.layers import Classifier
+from edgewright.models.parts.layers.basic import Classifier
 from edgewright.runtime import heads
 from edgewright.runtime.device import this_device
 from edgewright.runtime.inference.preprocess import InputShape, preprocessed

@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 from common import WORK
 
-from edgewright.models import checkpoint
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.training import train
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.detections import Detections
@@ -36,7 +36,7 @@ def trained(arch: str, data: Path, size: int | None) -> tuple:
         started = time.process_time()
         train(arch, data, path.parent, size=size, log=print)
         print(f"{arch}: trained in {time.process_time() - started:.0f} s of CPU")
-    return checkpoint.load(path)
+    return load_checkpoint(path)
 
 
 def bounds(estimate: Estimate) -> str:
@@ -99,7 +99,7 @@ def hands(data: Path, test: Path, size: int | None) -> None:
 
 
 def speed(model: Path, picture: Path, _: int | None) -> None:
-    saved, network = checkpoint.load(model)
+    saved, network = load_checkpoint(model)
     cv2.setNumThreads(1)
     detect = pipeline(network, replace(saved.spec, input=replace(saved.spec.input, width=4096, height=4096)))
     for size in ((256, 192), (512, 384), (1024, 768), (2048, 1536)):

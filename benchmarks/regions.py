@@ -28,7 +28,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from rcnns import arranged, image
 
 from edgewright.export import convert
-from edgewright.models import checkpoint
+from edgewright.models.loading import load_checkpoint
 from edgewright.runtime import Detections, Detector
 from edgewright.runtime.device import cores, this_device
 from edgewright.verify.datasets.dataset import Dataset
@@ -48,7 +48,7 @@ class Call(nn.Module):
 
 def rebuilt(path: Path) -> nn.Module:
     """A checkpoint of our `mask_rcnn`, as torchvision's own class around its layers."""
-    saved, network = checkpoint.load(path)
+    saved, network = load_checkpoint(path)
     layout, given, head = network.layout, saved.spec.input, network.heads[0]
     anchors, names = AnchorGenerator(), [str(level) for level in range(layout.pooled)]
     anchors.cell_anchors = [

@@ -11,7 +11,7 @@ from typing import Any, Mapping
 from edgewright.models.catalogue import registered
 from edgewright.models.network import Network
 from edgewright.models.parts.backbone import Backbone, from_timm
-from edgewright.models.parts.subnet import Subnet
+from edgewright.models.parts.layers.subnet import Subnet
 from edgewright.runtime.errors import EdgewrightError, InputError, gist, require
 
 MAX_CLASSES = 10_000

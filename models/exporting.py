@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from edgewright.models import checkpoint
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import merge, normalised
 from edgewright.models.staged import Fitted, Staged
 from edgewright.runtime.errors import InputError, gist, require
@@ -52,7 +52,7 @@ class Stages(NamedTuple):
 
 def export(path: Path, size: tuple[int, int] | None = None) -> Exported | Stages:
     """`size`, as width and height, takes the place of the checkpoint's own."""
-    saved, network = checkpoint.load(path)
+    saved, network = load_checkpoint(path)
     spec = saved.spec
     digest = hashlib.sha256(ascii((saved.arch, saved.config, spec.input, spec.head)).encode())
     for values in saved.weights.values():

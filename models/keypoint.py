@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from edgewright.models.backbones.hourglass import Hourglass
 from edgewright.models.network import Design, Network, Targets
-from edgewright.models.parts import assign, losses
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers.basic import Classifier, Prediction
 from edgewright.models.parts.limits import bounded
+from edgewright.models.parts.losses import assign, elementwise
 
 STRIDE = 4
 NOTHING = -30.0
@@ -90,12 +90,12 @@ def heat_loss(logits: Tensor, targets: Targets, cells: Tensor, radius: Tensor) -
     plane = (targets.picture * classes + targets.labels)[objects]
     places, which = ((plane * height + rows) * width + columns).unique(return_inverse=True)
     heat = heat.new_zeros(len(places)).scatter_reduce(0, which, heat, "amax")
-    total = losses.summed(_forgiving, logits, torch.unravel_index(places, logits.shape), heat)
+    total = elementwise.summed(_forgiving, logits, torch.unravel_index(places, logits.shape), heat)
     return total / (heat == 1).sum().clamp(min=1)
 
 
 def _forgiving(logits: Tensor, heat: Tensor | None) -> Tensor:
-    background = losses.quality_focal(logits, None)
+    background = elementwise.quality_focal(logits, None)
     if heat is None:
         return background
-    return torch.where(heat == 1, losses.quality_focal(-logits, None), (1 - heat) ** 4 * background)
+    return torch.where(heat == 1, elementwise.quality_focal(-logits, None), (1 - heat) ** 4 * background)

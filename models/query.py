@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from edgewright.models.network import Design, Network, Targets
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.hungarian import set_loss
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers.basic import Classifier, Prediction
+from edgewright.models.parts.losses.hungarian import set_loss
 from edgewright.runtime.spec import Head, Input
 
 SIZE = 640

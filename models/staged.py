@@ -14,7 +14,7 @@ from edgewright.runtime.errors import InputError
 from edgewright.runtime.spec import Head, Host, Input, Spec
 
 if TYPE_CHECKING:
-    from edgewright.models.training.lessons import Lessons
+    from edgewright.models.training.training_data import TrainingData
 
 _LEAST_SIDE = 32
 
@@ -70,7 +70,7 @@ class Fitted(Staged):
         if not _LEAST_SIDE <= min(width, height) <= max(width, height) <= self.largest:
             raise InputError(f"sides must be from {_LEAST_SIDE} to {self.largest}, not {width}x{height}")
 
-    def fit(self, lessons: Lessons) -> Iterator[dict[str, float]]:
+    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
         """Learn within the lessons' budget. Whenever it yields its named losses, it is validated and may be saved.
 
         Config that follows from the data, such as a filter's shape, goes into `settled`.

@@ -23,15 +23,15 @@ from edgewright.export.candidates.multi_stage import refusal
 from edgewright.export.importers.conventions import Overrides
 from edgewright.export.importers.source import Source
 from edgewright.export.targets.profiles import TARGETS, VERSIONS, find_target
-from edgewright.models import checkpoint
 from edgewright.models.architecture import build, full_name
 from edgewright.models.checkpoint import Checkpoint
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import Targets, normalised
 from edgewright.models.staged import Fitted, Staged
 from edgewright.models.training import settings
-from edgewright.models.training.lessons import Lessons
 from edgewright.models.training.optimiser import LEARNING_RATE, Optimiser, schedule
 from edgewright.models.training.pictures import Pictures
+from edgewright.models.training.training_data import TrainingData
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.engines import NO_GRAPH, Settings
@@ -148,7 +148,7 @@ def pictures_for(entry, shared, folder):
 def learnt(entry, folder, steps):
     """Train on the pictures as they are. Gives the checkpoint, the network, and the loss at each step."""
     if "weights" in entry:
-        return *checkpoint.load(Path(entry["weights"])), []
+        return *load_checkpoint(Path(entry["weights"])), []
     dataset = open_dataset(folder / "learn")
     network, spec = small(entry, dataset.names)
     if entry.get("frozen"):
@@ -187,7 +187,7 @@ def _fitted(entry, network, spec, dataset, epochs):
     """By its own procedure. Its losses are those of each round."""
     pictures, budget = Pictures(dataset, spec.input.width, silent), settings.Settings(epochs, lr=entry.get("lr"))
     random = np.random.default_rng(0)
-    lessons = Lessons(pictures, np.arange(len(dataset)), spec, budget, random, time.monotonic(), lambda _: None)
+    lessons = TrainingData(pictures, np.arange(len(dataset)), spec, budget, random, time.monotonic(), lambda _: None)
     losses = [sum(named.values()) for named in network.fit(lessons)]
     spec, config = network.spec(dataset.names, spec.input.width, spec.input.height), entry.get("config", {})
     saved = Checkpoint(full_name(entry["arch"]), spec, network.state_dict(), config=config | network.settled)

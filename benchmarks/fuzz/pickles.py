@@ -11,11 +11,11 @@ import atheris
 import torch
 from harness import WORK, fuzz
 
-from edgewright.models import checkpoint
-from edgewright.models.readers import _file, _limits, _pickles
+from edgewright.models.loading import load_checkpoint
+from edgewright.models.readers.common import file, pickle_limits, pickles
 from edgewright.runtime.errors import InputError
 
-for module in (_file, _limits, _pickles, pickle):
+for module in (file, pickle_limits, pickles, pickle):
     for owner in (module, *(x for x in vars(module).values() if isinstance(x, type))):
         for function in vars(owner).values():
             function = getattr(function, "func", function)
@@ -28,8 +28,8 @@ def read(data):
     path.write_bytes(data)
     # No such small network is a detector, so all that is asked of the readers is a refusal.
     with suppress(InputError):
-        checkpoint.load(path)
-    assert all(isinstance(value, torch.Tensor) for value in _file.File(path).weights.values())
+        load_checkpoint(path)
+    assert all(isinstance(value, torch.Tensor) for value in file.File(path).weights.values())
 
 
 def saved(content, zipped):

@@ -12,7 +12,7 @@ from edgewright.export.graph.core import Graph
 from edgewright.export.targets.decoded import taking_bytes
 from edgewright.export.targets.lowering import lower
 from edgewright.export.targets.profiles import Target
-from edgewright.models.parts.subnet import EXPANSIONS, KERNELS, Block, Subnet
+from edgewright.models.parts.layers.subnet import EXPANSIONS, KERNELS, Block, Subnet
 from edgewright.runtime import engines
 from edgewright.verify.benchmark import timing
 from edgewright.verify.progress import Progress

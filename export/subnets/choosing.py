@@ -15,8 +15,8 @@ from edgewright.export.targets.profiles import find_target
 from edgewright.models import architecture
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.network import Network
-from edgewright.models.parts import elastic
-from edgewright.models.parts.subnet import DEPTHS, Subnet
+from edgewright.models.parts.layers import elastic
+from edgewright.models.parts.layers.subnet import DEPTHS, Subnet
 from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.io.files import check_output, output_file

@@ -8,7 +8,7 @@ import math
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 from edgewright.export.subnets.blocks import OPTIONS, Place
-from edgewright.models.parts.subnet import DEPTHS
+from edgewright.models.parts.layers.subnet import DEPTHS
 
 # Each trial is an export, and timing cannot tell closer subnets apart.
 _TRIALS, _NEAR = 5, 0.95

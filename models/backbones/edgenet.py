@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import nn
 
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.layers import Residual, conv
+from edgewright.models.parts.layers.basic import Residual, conv
 
 
 def build(pretrained: bool) -> Backbone:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.parts.layers import conv
+from edgewright.models.parts.layers.basic import conv
 
 
 class _Block(nn.Module):

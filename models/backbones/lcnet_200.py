@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import nn
 
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.layers import conv
+from edgewright.models.parts.layers.basic import conv
 from edgewright.runtime.errors import require
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
-from edgewright.models.parts import elastic
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.subnet import Subnet
+from edgewright.models.parts.layers import elastic
+from edgewright.models.parts.layers.subnet import Subnet
 from edgewright.runtime.errors import InputError
 
 _PUBLISHED = "https://raw.githubusercontent.com/han-cai/files/master/ofa/ofa_nets/"

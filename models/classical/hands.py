@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from edgewright.models.parts.svm import Svm
-from edgewright.models.training.lessons import Lessons
+from edgewright.models.classical.svm import Svm
+from edgewright.models.training.training_data import TrainingData
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.hosts.classical import skin
 from edgewright.runtime.hosts.classical.hands import LAYOUT, Hands
@@ -23,7 +23,7 @@ EVEN = np.array([0.5, 0.5, 0, 0, 0], np.float32)
 """The combination for want of examples."""
 
 
-def skin_colours(lessons: Lessons, pictures: np.ndarray) -> np.ndarray:
+def skin_colours(lessons: TrainingData, pictures: np.ndarray) -> np.ndarray:
     """The chance that a colour is from the middle of a hand's box, and not from outside all boxes, at even odds."""
     counts = np.zeros((2, skin.BINS**3))
     for picture in pictures:
@@ -46,7 +46,7 @@ def _slices(box: np.ndarray) -> tuple[slice, slice]:
     return slice(top, bottom), slice(left, right)
 
 
-def combination(program: Hands, lessons: Lessons, pictures: np.ndarray) -> np.ndarray:
+def combination(program: Hands, lessons: TrainingData, pictures: np.ndarray) -> np.ndarray:
     """Weights and bias of an SVM on the program's own proposals."""
     if not len(pictures):
         return EVEN

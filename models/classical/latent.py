@@ -9,9 +9,9 @@ from typing import Iterator, NamedTuple, Sequence
 import cv2
 import numpy as np
 
-from edgewright.models.classical import starts
-from edgewright.models.parts.svm import Negatives, Svm
-from edgewright.models.training.lessons import Lessons
+from edgewright.models.classical import initialisation
+from edgewright.models.classical.svm import Negatives, Svm
+from edgewright.models.training.training_data import TrainingData
 from edgewright.runtime.hosts.classical.deformable import Scan, Template
 from edgewright.runtime.hosts.classical.dpm import scans
 from edgewright.runtime.hosts.classical.fhog import CELL
@@ -63,7 +63,7 @@ class Component:
 
 class Training:
     def __init__(
-        self, lessons: Lessons, pictures: np.ndarray, goals: Sequence[Goal], components: int, parts: int
+        self, lessons: TrainingData, pictures: np.ndarray, goals: Sequence[Goal], components: int, parts: int
     ) -> None:
         """`pictures` are the lessons to learn from. `components` is the most that a model gets."""
         self._lessons, self._pictures, self._goals, self._parts = lessons, pictures, goals, parts
@@ -112,19 +112,21 @@ class Training:
             due = done + 4 * pause
 
     def _with_parts(self, root: Component) -> Component:
-        return Component(starts.with_parts(root.template, self._parts), root.objects, self._megabytes, root.learnt)
+        return Component(
+            initialisation.with_parts(root.template, self._parts), root.objects, self._megabytes, root.learnt
+        )
 
     def _started(self, boxes: list[tuple[int, int, np.ndarray]], goal: Goal, most: int) -> list[Component]:
         """Roots that are the mean of their stretched positives."""
         if not boxes:
             return []
         sizes = np.array([box[2:] - box[:2] for _, _, box in boxes])[:, ::-1]
-        groups, model = starts.grouped(sizes, most), []
+        groups, model = initialisation.grouped(sizes, most), []
         for group in range(groups.max() + 1):
             members = np.flatnonzero(groups == group)
-            template, some = starts.blank(sizes[members], goal.surround), [boxes[i] for i in members[:500]]
-            roots = [starts.warped(self._lessons[picture][0], box, template) for picture, _, box in some]
-            rows = starts.facing_alike(np.stack(roots))
+            template, some = initialisation.blank(sizes[members], goal.surround), [boxes[i] for i in members[:500]]
+            roots = [initialisation.warped(self._lessons[picture][0], box, template) for picture, _, box in some]
+            rows = initialisation.facing_alike(np.stack(roots))
             mean = rows.mean(0).reshape(template.root.shape)
             template = template.with_vector((mean - mean.mean((1, 2), keepdims=True)).ravel(), 0.0)
             model.append(Component(template, len(members), self._megabytes))

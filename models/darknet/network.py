@@ -18,10 +18,10 @@ from edgewright.models.darknet.tree import Tree
 from edgewright.models.darknet.writer import Writer
 from edgewright.models.dense import Dense, Level
 from edgewright.models.network import Design
-from edgewright.models.parts import ratios
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.implicit import ImplicitLevel
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers.basic import Classifier, Prediction
+from edgewright.models.parts.layers.implicit import ImplicitLevel
+from edgewright.models.parts.losses import ratios
 from edgewright.runtime.spec import Head, Input, Spec
 from edgewright.verify.datasets.classes import placeholders
 

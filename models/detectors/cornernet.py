@@ -10,7 +10,7 @@ from edgewright.models import keypoint
 from edgewright.models.keypoint import NOTHING, STRIDE, Branches, Keypoint
 from edgewright.models.network import Design, Targets
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.layers import conv
+from edgewright.models.parts.layers.basic import conv
 from edgewright.runtime.spec import Head
 
 BACKBONE = "hourglass"

@@ -10,10 +10,11 @@ from torch.nn import functional
 
 from edgewright.models.dense import Dense, Level, Rows
 from edgewright.models.network import Design, Targets
-from edgewright.models.parts import boxes, decoding
+from edgewright.models.parts import boxes
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers.basic import Classifier, Prediction
 from edgewright.models.parts.limits import bounded
+from edgewright.models.parts.losses import decoding
 from edgewright.runtime.spec import Head
 
 BACKBONE = "vgg19"

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from edgewright.models.parts.backbone import Backbone
 from edgewright.models.parts.limits import bounded
-from edgewright.models.region import proposing, resnets
+from edgewright.models.region import resnets, rpn
 from edgewright.models.region.heads import BoxHead
 from edgewright.models.region.skeleton import Region
 from edgewright.runtime.hosts.region import Options
@@ -36,7 +36,7 @@ class _Neck(nn.Module):
     def __init__(self, channels: tuple[int, ...], width: int) -> None:
         super().__init__()
         self.pyramid, self.context, self.gate = (
-            proposing.Pyramid(channels, width),
+            rpn.Pyramid(channels, width),
             _Context(width),
             resnets.silent(width, 1),
         )
@@ -59,7 +59,7 @@ def build(
     bounded(1024, width=width)
     bounded(4096, hidden=hidden)
     backbone = resnets.Twice(backbone, width // 4 * 4)
-    layout = Options(_STRIDES, proposing.anchors(*([8 * stride] for stride in _STRIDES)), 4, proposals=proposals)
+    layout = Options(_STRIDES, rpn.anchors(*([8 * stride] for stride in _STRIDES)), 4, proposals=proposals)
     heads = [BoxHead(width, [hidden] * 2, classes, shared=True) for _ in range(3)]
-    proposer = proposing.Proposer(width, width, layout)
+    proposer = rpn.Proposer(width, width, layout)
     return _Recursive(backbone, _Neck(backbone.channels, width), proposer, heads, 1088, samples)

@@ -8,9 +8,9 @@ from typing import Any, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from edgewright.models.parts import resnet as resnets
-from edgewright.models.parts.attention import Attention, FeedForward, as_tokens, check_counts
 from edgewright.models.parts.backbone import Backbone
+from edgewright.models.parts.layers import resnet as resnets
+from edgewright.models.parts.layers.attention import Attention, FeedForward, as_tokens, check_counts
 from edgewright.models.query import Query
 from edgewright.runtime.errors import InputError
 

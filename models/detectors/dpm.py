@@ -9,7 +9,7 @@ import numpy as np
 from edgewright.models.classical.latent import Goal, Training
 from edgewright.models.classical.mixtures import Mixtures
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.training.lessons import Lessons
+from edgewright.models.training.training_data import TrainingData
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.hosts.classical.dpm import MAX_CLASSES
 from edgewright.runtime.spec import Host
@@ -22,7 +22,7 @@ class Dpm(Mixtures):
     def host(self, width: int, height: int) -> Host:
         return Host("dpm")
 
-    def fit(self, lessons: Lessons) -> Iterator[dict[str, float]]:
+    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
         goals = [Goal(label) for label in range(len(lessons.spec.names))]
         training = Training(lessons, np.arange(len(lessons)), goals, *self.limits)
         for loss in training.rounds():

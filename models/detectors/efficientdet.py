@@ -9,11 +9,12 @@ from torch.nn.functional import huber_loss
 
 from edgewright.models.dense import Rows
 from edgewright.models.network import Design, Network, Targets
-from edgewright.models.parts import bifpn, retina
 from edgewright.models.parts.backbone import Backbone
+from edgewright.models.parts.heads import retina
 from edgewright.models.parts.limits import bounded
-from edgewright.models.parts.matching import match
-from edgewright.models.parts.paths import three_maps
+from edgewright.models.parts.losses.matching import match
+from edgewright.models.parts.necks import bifpn
+from edgewright.models.parts.necks.pan import three_maps
 from edgewright.runtime.spec import Head
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.proposals.networks import PUBLISHED, Pooling, Sizes
-from edgewright.models.proposals.tuning import Recipe
+from edgewright.models.proposals.base import PUBLISHED, Recipe, Sizes
+from edgewright.models.proposals.networks import Pooling
 
 BACKBONE = "resnet18"
 FORMS = {

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from edgewright.models.parts.backbone import Backbone
 from edgewright.models.parts.limits import bounded
-from edgewright.models.region import proposing
+from edgewright.models.region import rpn
 from edgewright.models.region.heads import BoxHead
 from edgewright.models.region.skeleton import Region
 from edgewright.runtime.errors import InputError
@@ -81,7 +81,7 @@ def build(
     bounded(1024, width=width)
     bounded(4096, hidden=hidden, size=size)
     strides, pooled, sides = _LEVELS[maps]
-    sizes = tuples(anchors) or proposing.anchors(*sides)
+    sizes = tuples(anchors) or rpn.anchors(*sides)
     layout = Options(strides, sizes, pooled, "max" if maps == "one" else "align", candidates, proposals, floor)
     if maps == "coarse" and backbone.channels != (40, 672, 960):
         raise InputError("only mobilenetv3_expanded gives two maps at stride 32")
@@ -89,8 +89,8 @@ def build(
     if maps == "one":
         neck, inputs = nn.Identity(), backbone.channels[0]
     else:
-        neck, inputs = proposing.Pyramid(backbone.channels, width, norms, strides[-1] == 64), width
+        neck, inputs = rpn.Pyramid(backbone.channels, width, norms, strides[-1] == 64), width
     head = BoxHead(inputs, [hidden], classes, convs=4) if v2 else BoxHead(inputs, [hidden] * 2, classes)
-    network = Region(backbone, neck, proposing.Proposer(inputs, width, layout, 1 + v2), [head], size, samples)
+    network = Region(backbone, neck, rpn.Proposer(inputs, width, layout, 1 + v2), [head], size, samples)
     network.frozen_norms = frozen_norms
     return network

@@ -12,7 +12,7 @@ from edgewright.models.classical import hands
 from edgewright.models.classical.latent import Goal, Training
 from edgewright.models.classical.mixtures import Mixtures
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.training.lessons import Lessons
+from edgewright.models.training.training_data import TrainingData
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.hosts.classical.hands import LAYOUT, SURROUNDS, Hands
 from edgewright.runtime.spec import Host
@@ -34,7 +34,7 @@ class Proposals(Mixtures):
     def host(self, width: int, height: int) -> Host:
         return Host("hands")
 
-    def fit(self, lessons: Lessons) -> Iterator[dict[str, float]]:
+    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
         order, count = lessons.random.permutation(len(lessons)), min(len(lessons) // _SHARE, _HELD[1])
         held, own = np.split(order, [count if count >= _HELD[0] else 0])
         training = Training(lessons, own, [Goal(0, surround) for surround in SURROUNDS], *self.limits)

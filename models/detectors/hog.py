@@ -16,7 +16,7 @@ from edgewright.runtime.hosts.classical.hog import IOU
 from edgewright.runtime.spec import Host, Input
 
 if TYPE_CHECKING:
-    from edgewright.models.training.lessons import Lessons
+    from edgewright.models.training.training_data import TrainingData
 
 BACKBONE = "linear"
 FORMS: dict[str, dict] = {"linear": {}}
@@ -45,9 +45,9 @@ class Hog(Fitted):
     def tables(self) -> dict[str, np.ndarray]:
         return {name: table.numpy() for name, table in self.state_dict().items()}
 
-    def fit(self, lessons: Lessons) -> Iterator[dict[str, float]]:
+    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
         """The problem is convex and the windows follow from the labels, so a checkpoint gives it no head start."""
-        from edgewright.models.parts.templates import mined
+        from edgewright.models.classical.templates import mined
 
         for table in self.state_dict().values():
             table.zero_()

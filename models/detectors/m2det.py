@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from edgewright.models.dense import Dense, Level
-from edgewright.models.parts import multibox
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.layers import conv
+from edgewright.models.parts.heads import multibox
+from edgewright.models.parts.layers.basic import conv
 from edgewright.models.parts.limits import bounded
-from edgewright.models.parts.necks import enlarged
+from edgewright.models.parts.necks.pyramids import enlarged
 from edgewright.runtime.errors import InputError
 
 BACKBONE = "512"

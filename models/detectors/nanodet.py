@@ -9,9 +9,10 @@ from torch.nn import functional
 
 from edgewright.models.dense import Dense
 from edgewright.models.network import Design
-from edgewright.models.parts import assign, gfl
 from edgewright.models.parts.backbone import STRIDES, Backbone
+from edgewright.models.parts.heads import gfl
 from edgewright.models.parts.limits import bounded
+from edgewright.models.parts.losses import assign
 from edgewright.runtime.spec import Head
 
 BACKBONE = "m"

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from edgewright.models.dense import Dense, Level, as_rows
 from edgewright.models.network import Design, Targets
-from edgewright.models.parts import assign, gfl
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.parts.csp import LINEAR
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.heads import gfl
+from edgewright.models.parts.layers.basic import Classifier, Prediction
+from edgewright.models.parts.layers.csp import LINEAR
 from edgewright.models.parts.limits import bounded
-from edgewright.models.parts.paths import BINS, EvenPaths, separable
+from edgewright.models.parts.losses import assign
+from edgewright.models.parts.necks.pan import BINS, EvenPaths, separable
 from edgewright.runtime.spec import Head
 
 BACKBONE = "m"

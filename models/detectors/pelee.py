@@ -5,10 +5,10 @@ from __future__ import annotations
 from torch import Tensor, nn
 
 from edgewright.models.dense import Dense, Level
-from edgewright.models.parts import multibox
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.layers import conv
-from edgewright.models.parts.necks import Extras
+from edgewright.models.parts.heads import multibox
+from edgewright.models.parts.layers.basic import conv
+from edgewright.models.parts.necks.pyramids import Extras
 
 BACKBONE = "peleenet"
 _WIDTH = 256

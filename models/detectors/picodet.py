@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from edgewright.models.dense import Dense, Level
 from edgewright.models.network import Design
-from edgewright.models.parts import assign, losses
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.parts.csp import LINEAR, Conv
-from edgewright.models.parts.distances import DistanceLoss
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers.basic import Classifier, Prediction
+from edgewright.models.parts.layers.csp import LINEAR, Conv
 from edgewright.models.parts.limits import bounded
-from edgewright.models.parts.paths import BINS, EvenPaths, separable, three_maps
+from edgewright.models.parts.losses import assign, elementwise
+from edgewright.models.parts.losses.distances import DistanceLoss
+from edgewright.models.parts.necks.pan import BINS, EvenPaths, separable, three_maps
 from edgewright.runtime.spec import Head, Input
 
 BACKBONE = "s"
@@ -57,7 +57,7 @@ def build(backbone: Backbone, classes: int, width: int = 96, depth: int = 2) -> 
     bounded(8, depth=depth)
     backbone = three_maps(backbone)
     pixels = Input(0, 0, "rgb", backbone.mean, backbone.std, "stretch", interpolation="cubic")
-    loss = DistanceLoss(assign.atss_then_aligned, losses.varifocal)
+    loss = DistanceLoss(assign.atss_then_aligned, elementwise.varifocal)
     neck = EvenPaths(backbone.channels, width, _layer, _blend, "nearest")
     levels = [_Aligned(width, depth, classes) for _ in _HEAD.strides]
     return Dense(backbone, neck, levels, Design(_HEAD, loss, 0.6, 320, pixels=pixels, multiple=32))

@@ -7,8 +7,8 @@ from typing import Any
 from torch import nn
 
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.proposals.networks import PUBLISHED, Cropping, Sizes
-from edgewright.models.proposals.tuning import Recipe
+from edgewright.models.proposals.base import PUBLISHED, Recipe, Sizes
+from edgewright.models.proposals.networks import Cropping
 
 BACKBONE = "mobilenetv3"
 FORMS = {

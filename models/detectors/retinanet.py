@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from edgewright.models.dense import Rows
 from edgewright.models.network import Design, Network, Targets
-from edgewright.models.parts import boxes, retina
+from edgewright.models.parts import boxes
 from edgewright.models.parts.backbone import Backbone
+from edgewright.models.parts.heads import retina
 from edgewright.models.parts.limits import bounded
-from edgewright.models.parts.matching import match
-from edgewright.models.parts.necks import Pyramid
-from edgewright.models.parts.paths import three_maps
+from edgewright.models.parts.losses.matching import match
+from edgewright.models.parts.necks.pan import three_maps
+from edgewright.models.parts.necks.pyramids import Pyramid
 from edgewright.runtime.spec import Head, tuples
 
 BACKBONE = "resnet50"

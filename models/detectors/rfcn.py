@@ -7,9 +7,9 @@ from torch.nn import functional
 from torchvision.ops import ps_roi_pool
 
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers.basic import Classifier, Prediction
 from edgewright.models.parts.limits import bounded
-from edgewright.models.region import proposing, resnets
+from edgewright.models.region import resnets, rpn
 from edgewright.models.region.heads import unbiased
 from edgewright.models.region.sampling import Regions
 from edgewright.models.region.skeleton import Region
@@ -54,9 +54,9 @@ def build(
     bounded(2048, width=width, smallest=smallest)
     resnets.dilate(resnets.later_stages(backbone)[-1])
     backbone.strides = 8, _STRIDE, _STRIDE
-    anchors = proposing.anchors([smallest, 2 * smallest, 4 * smallest])
+    anchors = rpn.anchors([smallest, 2 * smallest, 4 * smallest])
     layout = Options((_STRIDE,), anchors, pooling="vote", candidates=6000, proposals=proposals)
-    proposer = proposing.Proposer(backbone.channels[1], max(width // 2, 1), layout)
+    proposer = rpn.Proposer(backbone.channels[1], max(width // 2, 1), layout)
     network = _Voting(backbone, _Voters(backbone.channels[2], width, classes), proposer, [], 800, samples)
     network.mining = True
     return network

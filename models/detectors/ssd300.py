@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Sequence
 
 from edgewright.models.dense import Dense
-from edgewright.models.parts import multibox
 from edgewright.models.parts.backbone import Backbone
+from edgewright.models.parts.heads import multibox
 
 BACKBONE = "vgg16_atrous"
 

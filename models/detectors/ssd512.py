@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from edgewright.models.dense import Dense
-from edgewright.models.parts import multibox
 from edgewright.models.parts.backbone import Backbone
+from edgewright.models.parts.heads import multibox
 
 BACKBONE = "vgg16_atrous"
 _SCALES = (0.04, 0.1, 0.26, 0.42, 0.58, 0.74, 0.9, 1.06)

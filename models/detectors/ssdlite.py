@@ -7,10 +7,10 @@ from typing import Sequence
 from torch import nn
 
 from edgewright.models.dense import Dense, Level
-from edgewright.models.parts import multibox
 from edgewright.models.parts.backbone import Backbone
-from edgewright.models.parts.layers import conv
-from edgewright.models.parts.necks import Extras
+from edgewright.models.parts.heads import multibox
+from edgewright.models.parts.layers.basic import conv
+from edgewright.models.parts.necks.pyramids import Extras
 
 BACKBONE = "mobilenetv3_reduced"
 _SCALES = (0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 1.0)

@@ -9,8 +9,8 @@ from torch import nn
 
 from edgewright.models.dense import Dense
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.parts.csp import LINEAR, Bottleneck, Conv, c3, spp
-from edgewright.models.yolo import blocks, described, family, objectives, pyramids
+from edgewright.models.parts.layers.csp import LINEAR, Bottleneck, Conv, c3, spp
+from edgewright.models.yolo import blocks, criteria, described, family, pyramids
 
 BACKBONE = "n"
 FORMS = {
@@ -34,7 +34,7 @@ def build(
     layers: dict[str, Any] | None = None,
 ) -> Dense:
     if layers:
-        return described.detector(layers, classes, objectives.YOLOV8, _IOU)
+        return described.detector(layers, classes, criteria.YOLOV8, _IOU)
     (stem, *halved, top), (count,) = family.scaled((64, 128, 256, 512, 1024), width, widest), family.repeats([2], depth)
     widths = [*halved[1:], top]
     # From size m up, every stage has the deeper block.
@@ -49,7 +49,7 @@ def build(
     stage, last = (partial(blocks.c2f, depth=count, block=block) for block in (light, _deep))
     neck = pyramids.neck(widths, [spp(top, top), attending], stage, last, narrowing=False, given=given)
     levels = family.towers(widths, classes, tower, separable=True)
-    return family.assembled(backbone.widened(given), neck, levels, STRIDES, (), objectives.YOLOV8, _IOU, fused)
+    return family.assembled(backbone.widened(given), neck, levels, STRIDES, (), criteria.YOLOV8, _IOU, fused)
 
 
 def _light(width: int) -> nn.Module:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgewright.models.parts.attention import Attention, FeedForward, as_tokens, check_counts
 from edgewright.models.parts.backbone import Backbone
+from edgewright.models.parts.layers.attention import Attention, FeedForward, as_tokens, check_counts
 from edgewright.models.query import Query
 from edgewright.runtime.errors import InputError
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from edgewright.models.dense import Dense
-from edgewright.models.parts import csp, ratios
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.yolo import described, family, objectives, pyramids
+from edgewright.models.parts.layers import csp
+from edgewright.models.parts.losses import ratios
+from edgewright.models.yolo import criteria, described, family, pyramids
 
 BACKBONE = "s"
 _SIZES = {"n": (0.33, 0.25), "s": (0.33, 0.5), "m": (0.67, 0.75), "l": (1.0, 1.0), "x": (1.33, 1.25)}
@@ -25,7 +26,7 @@ def build(
     fused: bool = False,
     layers: dict[str, Any] | None = None,
 ) -> Dense:
-    loss, iou = (ratios.loss, 0.6) if (layers["anchors"] if layers else anchors) else (objectives.YOLOV8, 0.7)
+    loss, iou = (ratios.loss, 0.6) if (layers["anchors"] if layers else anchors) else (criteria.YOLOV8, 0.7)
     if layers:
         return described.detector(layers, classes, loss, iou)
     widths, counts = family.scaled((64, 128, 256, 512, 1024), width), family.repeats((3, 6, 9, 3), depth)

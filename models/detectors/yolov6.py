@@ -9,9 +9,9 @@ from torch import nn
 
 from edgewright.models.dense import Dense, Level
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.parts.csp import C3, RELU, SILU, Conv, Maker, spp
-from edgewright.models.parts.layers import Classifier, Prediction
-from edgewright.models.yolo import blocks, described, family, objectives
+from edgewright.models.parts.layers.basic import Classifier, Prediction
+from edgewright.models.parts.layers.csp import C3, RELU, SILU, Conv, Maker, spp
+from edgewright.models.yolo import blocks, criteria, described, family
 from edgewright.models.yolo.table import Join, Table
 
 BACKBONE = "n"
@@ -36,7 +36,7 @@ def build(
     layers: dict[str, Any] | None = None,
 ) -> Dense:
     """With a `share`, only that much of a stage's width goes through its blocks. `plain` has no RepVGG blocks."""
-    loss = objectives.YOLOV6[overlap]
+    loss = criteria.YOLOV6[overlap]
     if layers:
         return described.detector(layers, classes, loss, _IOU)
     widths, counts = family.scaled((64, 128, 256, 512, 1024), width), family.repeats((6, 12, 18, 6), depth)

@@ -8,10 +8,10 @@ from typing import Any, Sequence
 from torch import nn
 
 from edgewright.models.dense import Dense
-from edgewright.models.parts import ratios
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.parts.csp import SILU, Conv
-from edgewright.models.yolo import blocks, described, family, objectives
+from edgewright.models.parts.layers.csp import SILU, Conv
+from edgewright.models.parts.losses import ratios
+from edgewright.models.yolo import blocks, criteria, described, family
 from edgewright.models.yolo.table import Join, Table, Tabled, doubling
 
 BACKBONE = "base"
@@ -59,7 +59,7 @@ def build(
     layers: dict[str, Any] | None = None,
 ) -> Dense:
     tiny = size == "tiny"
-    loss = partial(ratios.loss, assign=objectives.refined, gains=(0.05, 1.0, 0.5) if tiny else (0.05, 0.7, 0.3))
+    loss = partial(ratios.loss, assign=criteria.refined, gains=(0.05, 1.0, 0.5) if tiny else (0.05, 0.7, 0.3))
     if layers:
         return described.detector(layers, classes, loss, _IOU)
     stem = _SIZES[size][0]

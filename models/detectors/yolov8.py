@@ -6,8 +6,8 @@ from typing import Any
 
 from edgewright.models.dense import Dense
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.parts.csp import Bottleneck, Conv, spp
-from edgewright.models.yolo import blocks, described, family, objectives, pyramids
+from edgewright.models.parts.layers.csp import Bottleneck, Conv, spp
+from edgewright.models.yolo import blocks, criteria, described, family, pyramids
 
 BACKBONE = "n"
 FORMS = {
@@ -31,7 +31,7 @@ def build(
     layers: dict[str, Any] | None = None,
 ) -> Dense:
     if layers:
-        return described.detector(layers, classes, objectives.YOLOV8, _IOU)
+        return described.detector(layers, classes, criteria.YOLOV8, _IOU)
     widths, counts = family.scaled((64, 128, 256, 512, 1024), width, widest), family.repeats((3, 6, 6, 3), depth)
 
     def stage(inputs: int, outputs: int, count: int = counts[0], add: bool = False) -> blocks.C2f:
@@ -43,4 +43,4 @@ def build(
     widths = widths[2:]
     neck = pyramids.neck(widths, [spp(widths[-1], widths[-1])], stage, stage, narrowing=False)
     levels = family.towers(widths, classes, tower)
-    return family.assembled(backbone.widened(widths), neck, levels, STRIDES, (), objectives.YOLOV8, _IOU, fused)
+    return family.assembled(backbone.widened(widths), neck, levels, STRIDES, (), criteria.YOLOV8, _IOU, fused)

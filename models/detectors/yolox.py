@@ -11,11 +11,13 @@ from torch.nn.functional import logsigmoid
 
 from edgewright.models.dense import Dense, Level, Rows
 from edgewright.models.network import Design, Targets
-from edgewright.models.parts import assign, boxes, csp, decoding, losses
+from edgewright.models.parts import boxes
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers import csp
+from edgewright.models.parts.layers.basic import Classifier, Prediction
 from edgewright.models.parts.limits import bounded
-from edgewright.models.parts.paths import Paths, separable
+from edgewright.models.parts.losses import assign, decoding, elementwise
+from edgewright.models.parts.necks.pan import Paths, separable
 from edgewright.runtime.spec import Head, Input
 
 BACKBONE = "s"
@@ -81,8 +83,10 @@ def loss(rows: Rows, targets: Targets) -> dict[str, Tensor]:
     own = (torch.arange(count, device=cells.device), targets.labels[objects])
     sums = {
         "box": 5 * (1 - overlap.square()).sum(),
-        "objectness": losses.summed(losses.binary, rows.box[..., 4], (picture, cells), torch.ones_like(quality)),
-        "class": losses.summed(losses.binary, rows.logits[picture, cells], own, quality),
+        "objectness": elementwise.summed(
+            elementwise.binary, rows.box[..., 4], (picture, cells), torch.ones_like(quality)
+        ),
+        "class": elementwise.summed(elementwise.binary, rows.logits[picture, cells], own, quality),
     }
     return {name: total / max(count, 1) for name, total in sums.items()}
 

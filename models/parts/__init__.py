@@ -1,1 +1,1 @@
-"""Layers, necks and losses that detectors share."""
+"""What detectors are built from: the backbone interface, box overlaps, layers, necks, heads and losses."""

@@ -12,7 +12,7 @@ from typing import Any, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from edgewright.models.parts.layers import conv
+from edgewright.models.parts.layers.basic import conv
 from edgewright.runtime.errors import InputError, require
 
 STRIDES = (8, 16, 32)

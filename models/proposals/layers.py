@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgewright.models.parts.layers import Classifier
+from edgewright.models.parts.layers.basic import Classifier
 from edgewright.models.region.heads import Predictor
 
 PYRAMID = (6, 3, 2, 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
 from typing import Callable, Iterator, Sequence
 
 import numpy as np
@@ -10,41 +9,19 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import roi_pool
 
-from edgewright.models.network import normalised
 from edgewright.models.parts.backbone import Backbone
 from edgewright.models.parts.limits import bounded
 from edgewright.models.proposals import layers, tuning
-from edgewright.models.proposals.course import Course, Example
+from edgewright.models.proposals.base import Look, Proposed, Recipe, Sizes
+from edgewright.models.proposals.examples import Example, ExampleSource
 from edgewright.models.region.sampling import Regions
-from edgewright.models.staged import Fitted, Stage
-from edgewright.models.training.lessons import Lessons
-from edgewright.runtime.hosts import rcnn, selective
-from edgewright.runtime.spec import Host, Input
+from edgewright.models.staged import Stage
+from edgewright.models.training.training_data import TrainingData
+from edgewright.runtime.hosts import rcnn
 
-PUBLISHED = {"width": 4096, "dropout": 0.5, "size": 1000, "search": 500, "proposals": 2000}
-"""The papers' sizes."""
-_NMS, _CELL = 0.3, 32
+_CELL = 32
 # How many regions a graph takes at once.
 _CROPS, _POOLED = 25, 100
-
-Look = Callable[[Regions], Tensor]
-"""Gives the pooled features of regions."""
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """The config that all three take. By default it suits a CPU."""
-
-    width: int = 256
-    dropout: float = 0.0
-    size: int = 512
-    search: int = 192
-    proposals: int = 300
-
-    def __post_init__(self) -> None:
-        bounded(4096, width=self.width, size=self.size)
-        bounded(selective.MAX_SIDE, search=self.search)
-        bounded(selective.MAX_PROPOSALS, proposals=self.proposals)
 
 
 class _Graph(nn.Module):
@@ -60,35 +37,13 @@ class _Graph(nn.Module):
         return self._compute(x)
 
 
-class Proposed(Fitted):
-    on_device = True
-
-    def __init__(self, backbone: Backbone, classes: int, bins: int, sizes: Sizes, recipe: tuning.Recipe) -> None:
-        """The backbone gives one map, and a region has `bins` of its cells."""
-        super().__init__(Input(sizes.size, sizes.size, "rgb", backbone.mean, backbone.std), _NMS, backbone)
-        self.recipe, self.options = recipe, rcnn.Options(sizes.search, sizes.proposals, recipe.svm)
-        self.levelled = layers.Levelled(backbone.channels[0])
-        kind = layers.Separate if recipe.svm else layers.Joint
-        self.judge = kind(bins * backbone.channels[0], sizes.width, sizes.dropout, classes)
-
-    def host(self, width: int, height: int) -> Host:
-        return Host("rcnn", asdict(self.options))
-
-    def fit(self, lessons: Lessons) -> Iterator[dict[str, float]]:
-        return tuning.rounds(self, Course(lessons, self.options, self.levelled.mean.device))
-
-    def look(self, examples: Sequence[Example], course: Course) -> Look:
-        raise NotImplementedError
-
-    def _map(self, pixels: Tensor) -> Tensor:
-        return self.levelled(self.backbone(pixels)[0])
-
-    def _pixels(self, frames: np.ndarray, course: Course) -> Tensor:
-        return normalised(torch.from_numpy(frames).to(self.levelled.mean.device), course.input)
+class _Trainable(Proposed):
+    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
+        return tuning.rounds(self, ExampleSource(lessons, self.options, self.levelled.mean.device))
 
 
-class Cropping(Proposed):
-    def __init__(self, backbone: Backbone, classes: int, crop: int, sizes: Sizes, recipe: tuning.Recipe) -> None:
+class Cropping(_Trainable):
+    def __init__(self, backbone: Backbone, classes: int, crop: int, sizes: Sizes, recipe: Recipe) -> None:
         bounded(256, crop=crop)
         with torch.no_grad():
             shape = backbone.eval()(next(backbone.parameters()).new_zeros(1, 3, crop, crop))[0].shape
@@ -99,7 +54,7 @@ class Cropping(Proposed):
         graph = _Graph(lambda x: self.judge(layers.flat(self._map(x))), **dict(self.named_children()))
         return {"crops": Stage(graph, (_CROPS, *self._shape), ("class", "box"))}
 
-    def look(self, examples: Sequence[Example], course: Course) -> Look:
+    def look(self, examples: Sequence[Example], course: ExampleSource) -> Look:
         def pooled(regions: Regions) -> Tensor:
             crops = np.empty((len(regions.xyxy), *self._shape), np.uint8)
             for row, (picture, xyxy) in enumerate(zip(regions.picture.tolist(), regions.xyxy.cpu().numpy())):
@@ -109,10 +64,10 @@ class Cropping(Proposed):
         return pooled
 
 
-class Pooling(Proposed):
+class Pooling(_Trainable):
     padded = True
 
-    def __init__(self, backbone: Backbone, classes: int, grid: int | None, sizes: Sizes, recipe: tuning.Recipe) -> None:
+    def __init__(self, backbone: Backbone, classes: int, grid: int | None, sizes: Sizes, recipe: Recipe) -> None:
         """Without a `grid`, it pools SPP-Net's pyramid."""
         self._grid, self._flat = (layers.PYRAMID[0], layers.pyramid) if grid is None else (grid, layers.flat)
         bounded(14, grid=self._grid)
@@ -128,7 +83,7 @@ class Pooling(Proposed):
             "head": Stage(head, pooled, ("class", "box"), pixels=False),
         }
 
-    def look(self, examples: Sequence[Example], course: Course) -> Look:
+    def look(self, examples: Sequence[Example], course: ExampleSource) -> Look:
         def convolved(some: Sequence[Example]) -> Tensor:
             # The runtime's own canvas, since some backbones average over all of it.
             frames = np.empty((len(some), *_canvas(course.input.width, course.input.height)), np.uint8)

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Iterator
+from typing import Iterator
 
 import numpy as np
 import torch
 from scipy import linalg
 from torch import Tensor, nn
 
+from edgewright.models.classical.svm import Negatives, Svm
 from edgewright.models.parts import boxes
-from edgewright.models.parts.svm import Negatives, Svm
-from edgewright.models.proposals.course import Course, Example
+from edgewright.models.proposals.base import Look, Proposed
+from edgewright.models.proposals.examples import Example, ExampleSource
 from edgewright.models.proposals.layers import Separate
 from edgewright.models.region.sampling import Regions, moves
-
-if TYPE_CHECKING:
-    from edgewright.models.proposals.networks import Look, Proposed
 
 # As R-CNN was published: the features' mean norm, the two penalties that go with it, and the two overlaps.
 NORM, _COST, _PENALTY = 20, 1e-3, 1000
@@ -31,7 +29,7 @@ _CHUNK, _LEAST_PICTURES = 64, 4
 
 
 @torch.no_grad()
-def fit(network: Proposed, course: Course, most: int) -> None:
+def fit(network: Proposed, course: ExampleSource, most: int) -> None:
     """One pass for positives and one for hard negatives, over `most` pictures or as many as there is time for."""
     judge = network.judge
     assert isinstance(judge, Separate)
@@ -46,7 +44,7 @@ def fit(network: Proposed, course: Course, most: int) -> None:
     _store(judge.svms, [fitted.get(label, absent)[None] for label in range(len(positives))])
 
 
-def _pictures(course: Course, most: int, until: float) -> Iterator[Example]:
+def _pictures(course: ExampleSource, most: int, until: float) -> Iterator[Example]:
     for count, example in enumerate(course.shuffled(), 1):
         yield example
         if count == most or (count >= _LEAST_PICTURES and course.elapsed() >= until):
@@ -58,7 +56,7 @@ def _pooled(look: Look, regions: Regions, rows: Tensor) -> Tensor:
 
 
 def _positives(
-    network: Proposed, judge: Separate, course: Course, pictures: Iterator[Example]
+    network: Proposed, judge: Separate, course: ExampleSource, pictures: Iterator[Example]
 ) -> tuple[list[list], list[list]]:
     """For each class: fc7 of its true boxes; and pooled features of regions near them, each followed by its deltas."""
     classes = judge.svms.out_features
@@ -86,7 +84,11 @@ def _positives(
 
 
 def _mined(
-    network: Proposed, course: Course, positives: dict[int, np.ndarray], scale: float, pictures: Iterator[Example]
+    network: Proposed,
+    course: ExampleSource,
+    positives: dict[int, np.ndarray],
+    scale: float,
+    pictures: Iterator[Example],
 ) -> dict[int, Svm]:
     svms = {label: Svm(rows.shape[1], _COST * max(1, _USUAL / len(rows))) for label, rows in positives.items()}
     hard = {label: Negatives(svm, min(128, _MEGABYTES / len(svms))) for label, svm in svms.items()}

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
+from typing import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from edgewright.models.proposals import readout
-from edgewright.models.proposals.course import Course, Example
+from edgewright.models.proposals.base import Proposed
+from edgewright.models.proposals.examples import Example, ExampleSource
 from edgewright.models.region import sampling
 from edgewright.models.training.optimiser import schedule
 from edgewright.runtime.errors import InputError
-
-if TYPE_CHECKING:
-    from edgewright.models.proposals.networks import Proposed
 
 _REGIONS, _POSITIVE = 128, 0.25
 _RATE, _GENTLY, _FAN_IN = 2e-3, 0.15, 1024
@@ -28,20 +26,7 @@ _FIRST_ROUND, _LAST_ROUND, _CHEAP, _GLIMPSE = 0.25, 0.7, 0.05, 32
 _MEASURED = 8
 
 
-class Recipe(NamedTuple):
-    svm: bool
-    """Whether SVMs and ridge regression then take the softmax's place."""
-    backbone: bool
-    """Whether the backbone learns."""
-    pictures: int
-    """How many a step's regions come from, unless `--batch` says."""
-    epochs: int
-    norms: bool = False
-    """Whether batch norms follow the batch. Two pictures are too few for that."""
-    ohem: bool = False
-
-
-def rounds(network: Proposed, course: Course) -> Iterator[dict[str, float]]:
+def rounds(network: Proposed, course: ExampleSource) -> Iterator[dict[str, float]]:
     lessons, recipe = course.lessons, network.recipe
     _measure(network.to(memory_format=torch.channels_last), course)  # type: ignore[call-overload]
     course.reserve(network)
@@ -72,12 +57,12 @@ def rounds(network: Proposed, course: Course) -> Iterator[dict[str, float]]:
             mark, history = mark * 2, []
 
 
-def _endless(course: Course) -> Iterator[Example]:
+def _endless(course: ExampleSource) -> Iterator[Example]:
     while True:
         yield from course.shuffled(mirror=True)
 
 
-def _losses(network: Proposed, examples: Sequence[Example], course: Course) -> dict[str, Tensor]:
+def _losses(network: Proposed, examples: Sequence[Example], course: ExampleSource) -> dict[str, Tensor]:
     (regions, targets), look = course.labelled(examples), network.look(examples, course)
 
     def errors(some: sampling.Regions) -> dict[str, Tensor]:
@@ -93,7 +78,7 @@ def _losses(network: Proposed, examples: Sequence[Example], course: Course) -> d
 
 
 @torch.no_grad()
-def _measure(network: Proposed, course: Course) -> None:
+def _measure(network: Proposed, course: ExampleSource) -> None:
     """Give statistics to layers that have none: a new network's levelling, and an untrained backbone's norms."""
     if (network.levelled.gain != 1).any():
         return
@@ -108,7 +93,7 @@ def _measure(network: Proposed, course: Course) -> None:
         norm.momentum = momentum
 
 
-def _optimiser(network: Proposed, course: Course) -> torch.optim.Optimizer:
+def _optimiser(network: Proposed, course: ExampleSource) -> torch.optim.Optimizer:
     """Adam, since Muon's products with fc6 would cost more than the rest of a step."""
     settings, groups = course.lessons.settings, dict[float, list[Tensor]]()
     gentle = _GENTLY if settings.pretrained and network.backbone.published else 0.5

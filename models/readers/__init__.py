@@ -7,14 +7,11 @@ from __future__ import annotations
 
 import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from edgewright.models.catalogue import registered
-from edgewright.models.readers._file import File
+from edgewright.models.checkpoint import Checkpoint
+from edgewright.models.readers.common.file import File
 from edgewright.runtime.errors import InputError
-
-if TYPE_CHECKING:
-    from edgewright.models.checkpoint import Checkpoint
 
 
 def read(path: Path) -> Checkpoint:

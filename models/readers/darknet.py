@@ -11,14 +11,14 @@ from typing import Mapping
 from torch import Tensor
 
 from edgewright.models.checkpoint import Checkpoint
-from edgewright.models.darknet import beside, weights
+from edgewright.models.darknet import sidecars, weights
 from edgewright.models.darknet.cfg import parse
 from edgewright.models.darknet.network import spec
 from edgewright.models.darknet.plan import Plan, plan
 from edgewright.models.darknet.writer import Writer
 from edgewright.models.detectors import yolor
-from edgewright.models.readers._described import NORMALISATION, assuming
-from edgewright.models.readers._file import File
+from edgewright.models.readers.common.file import File
+from edgewright.models.readers.common.published import NORMALISATION, assuming
 from edgewright.runtime.errors import InputError
 
 _PORT_SUFFIXES = (".pt", ".pth")
@@ -39,8 +39,8 @@ def read(file: File) -> Checkpoint | None:
     path, suffix = file.path, file.path.suffix.lower()
     if file.start and (suffix == ".cfg" or re.match(rb"(\xef\xbb\xbf)?(\s|[#;].*\n)*\[net(work)?\]", file.start, re.I)):
         # Its own faults come before the lack of weights.
-        parse(beside.text_of(path))
-        found = beside.partner(path, ".weights") or beside.partner(path, *_PORT_SUFFIXES)
+        parse(sidecars.text_of(path))
+        found = sidecars.partner(path, ".weights") or sidecars.partner(path, *_PORT_SUFFIXES)
         if not found:
             raise InputError(f"is a Darknet cfg, and no weights lie beside it; put {path.stem}.weights there")
         return _paired(path, File(found), other=found)
@@ -48,14 +48,14 @@ def read(file: File) -> Checkpoint | None:
         return None
     if not (_is_port(file) or weights.header_size(file.start)):
         raise InputError("does not start with the version numbers of Darknet's weights")
-    found = beside.partner(path, ".cfg")
+    found = sidecars.partner(path, ".cfg")
     try:
         if not found:
             raise InputError(f"holds weights but not their layers; put its cfg beside it, as {path.stem}.cfg")
         return _paired(found, file, other=found)
     except InputError:
         # A cfg that fits comes first, since it may have anchors of its own.
-        if not beside.namesakes(path, ".cfg") and (published := _published(path, file.weights)):
+        if not sidecars.namesakes(path, ".cfg") and (published := _published(path, file.weights)):
             return published
         raise
 
@@ -67,7 +67,7 @@ def _is_port(file: File) -> bool:
 def _paired(cfg: Path, file: File, other: Path) -> Checkpoint:
     """Errors name the `other` file, which the user did not."""
     try:
-        text, ported = beside.text_of(cfg), _is_port(file)
+        text, ported = sidecars.text_of(cfg), _is_port(file)
         made = plan(parse(text), ported=ported)
         if ported:
             _check_decoding(made)
@@ -77,11 +77,11 @@ def _paired(cfg: Path, file: File, other: Path) -> Checkpoint:
                 stored = weights.from_file(made, stream)
         first = made.ends[0]
         region = first.section.kind == "region" and "tree" in first.section.options
-        tree = beside.tree(cfg, first.section, first.classes) if region else []
+        tree = sidecars.tree(cfg, first.section, first.classes) if region else []
         named = weights.named(made, stored)
     except InputError as error:
         raise InputError(f"with {other.name}: {error}") from None
-    names = beside.names([file.path, cfg], first.classes)
+    names = sidecars.names([file.path, cfg], first.classes)
     config = {"cfg": text, "ported": ported, "tree": tree}
     return Checkpoint(_name(made, bool(tree)), spec(made, names, bool(tree)), named, config=config)
 
@@ -107,7 +107,9 @@ def _published(path: Path, given: Mapping[str, Tensor]) -> Checkpoint | None:
             break
     else:
         return None
-    usual = assuming(spec(made, beside.names([path], classes), False), *NORMALISATION, "size", "anchors", "activation")
+    usual = assuming(
+        spec(made, sidecars.names([path], classes), False), *NORMALISATION, "size", "anchors", "activation"
+    )
     return Checkpoint(f"yolor-{name}", usual, weights.named(made, stored))
 
 

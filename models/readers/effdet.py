@@ -10,9 +10,9 @@ from torch import Tensor
 
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.detectors.efficientdet import FORMS
-from edgewright.models.readers._anchored import imagenet, per_anchor, reorder
-from edgewright.models.readers._described import NORMALISATION, checkpoint
-from edgewright.models.readers._file import File, renamed
+from edgewright.models.readers.common.anchors import imagenet, per_anchor, reorder
+from edgewright.models.readers.common.file import File, renamed
+from edgewright.models.readers.common.published import NORMALISATION, checkpoint
 from edgewright.runtime.errors import InputError
 from edgewright.verify.datasets.classes import COCO_BY_ID
 

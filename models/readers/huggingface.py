@@ -12,16 +12,16 @@ from typing import Any, Mapping
 from torch import Tensor
 
 from edgewright.models.checkpoint import Checkpoint
-from edgewright.models.readers import _transformers
-from edgewright.models.readers._described import NORMALISATION, assuming
-from edgewright.models.readers._file import File
+from edgewright.models.readers.common import transformers
+from edgewright.models.readers.common.file import File
+from edgewright.models.readers.common.published import NORMALISATION, assuming
 from edgewright.runtime.errors import InputError, gist, require
 from edgewright.runtime.spec import Head, Input, Spec
 from edgewright.verify.datasets.classes import COCO_BY_ID, placeholders
 
 SCHEME = "hf"
 _CONFIG, _PREPARATION, _WEIGHTS = "config.json", "preprocessor_config.json", ("model.safetensors", "pytorch_model.bin")
-_KINDS = {"detr": _transformers.detr, "yolos": _transformers.yolos}
+_KINDS = {"detr": transformers.detr, "yolos": transformers.yolos}
 # The least of the sizes that both were trained on, in the commonest shape of a picture.
 _WIDTH, _HEIGHT = 640, 480
 _MAX_JSON = 2**24

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from edgewright.models.architecture import build
 from edgewright.models.checkpoint import Checkpoint
-from edgewright.models.readers._described import NORMALISATION, assuming
-from edgewright.models.readers._file import File, in_order
+from edgewright.models.readers.common.file import File, in_order
+from edgewright.models.readers.common.published import NORMALISATION, assuming
 from edgewright.runtime.errors import InputError, gist
 
 Weights = dict[str, Tensor]

@@ -7,9 +7,9 @@ import re
 import torch
 
 from edgewright.models.checkpoint import Checkpoint
-from edgewright.models.parts.paths import BINS
-from edgewright.models.readers._described import NORMALISATION, checkpoint
-from edgewright.models.readers._file import File, renamed
+from edgewright.models.parts.necks.pan import BINS
+from edgewright.models.readers.common.file import File, renamed
+from edgewright.models.readers.common.published import NORMALISATION, checkpoint
 from edgewright.runtime.errors import InputError
 
 # By the width of half of the first stage.

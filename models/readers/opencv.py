@@ -11,8 +11,8 @@ import torch
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.detectors import hog, viola_jones
 from edgewright.models.network import MAX_SIDE
-from edgewright.models.readers._cascades import parsed
-from edgewright.models.readers._file import File
+from edgewright.models.readers.common.cascade_xml import parsed
+from edgewright.models.readers.common.file import File
 from edgewright.runtime.errors import InputError, gist
 from edgewright.runtime.hosts.classical.gradients import Shape
 from edgewright.runtime.hosts.opencv import contrib

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from edgewright.models.checkpoint import FORMAT, KEY, STATE, Checkpoint
-from edgewright.models.readers._file import File
+from edgewright.models.readers.common.file import File
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.spec import Spec
 

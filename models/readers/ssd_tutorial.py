@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from edgewright.models.checkpoint import Checkpoint
-from edgewright.models.readers._anchored import imagenet, per_anchor
-from edgewright.models.readers._described import NORMALISATION, checkpoint
-from edgewright.models.readers._file import File, renamed
+from edgewright.models.readers.common.anchors import imagenet, per_anchor
+from edgewright.models.readers.common.file import File, renamed
+from edgewright.models.readers.common.published import NORMALISATION, checkpoint
 
 _VOC = """aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person pottedplant
 sheep sofa train tvmonitor"""

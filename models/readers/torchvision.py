@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from edgewright.models.checkpoint import Checkpoint
-from edgewright.models.readers import _regions
-from edgewright.models.readers._anchored import imagenet, per_anchor
-from edgewright.models.readers._described import NORMALISATION, assuming, checkpoint
-from edgewright.models.readers._file import File, renamed
-from edgewright.models.readers._pickles import modules
+from edgewright.models.readers.common import rcnn
+from edgewright.models.readers.common.anchors import imagenet, per_anchor
+from edgewright.models.readers.common.file import File, renamed
+from edgewright.models.readers.common.pickles import modules
+from edgewright.models.readers.common.published import NORMALISATION, assuming, checkpoint
 from edgewright.runtime.errors import InputError, gist, require
 from edgewright.runtime.spec import Input
 from edgewright.verify.datasets.classes import COCO_BY_ID, SPARE
@@ -167,7 +167,7 @@ def _retinanet(file: File) -> Checkpoint:
 
 
 def _two_stage(file: File) -> Checkpoint:
-    weights, config = _regions.carried(file)
+    weights, config = rcnn.carried(file)
     if f"{_STAGE}.0.conv2.weight" in weights:
         form, short = _resnet(weights), 800
     else:

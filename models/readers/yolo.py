@@ -5,10 +5,10 @@ from __future__ import annotations
 from torch import Tensor
 
 from edgewright.models.checkpoint import Checkpoint
-from edgewright.models.readers import _yolo_files as files
-from edgewright.models.readers._file import File
-from edgewright.models.readers._pickles import StandIn, modules
-from edgewright.models.readers._yolo_layers import children, layer, name, part, sequence, unknown
+from edgewright.models.readers.common import yolo_files as files
+from edgewright.models.readers.common.file import File
+from edgewright.models.readers.common.pickles import StandIn, modules
+from edgewright.models.readers.common.yolo_layers import children, layer, name, part, sequence, unknown
 from edgewright.models.yolo.described import Layer
 from edgewright.runtime.errors import InputError
 

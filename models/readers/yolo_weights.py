@@ -11,9 +11,9 @@ from torch import Tensor
 from edgewright.models.architecture import build
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.parts.backbone import STRIDES
-from edgewright.models.readers import _yolo_files as files
-from edgewright.models.readers._described import NORMALISATION, assuming
-from edgewright.models.readers._file import File, renamed
+from edgewright.models.readers.common import yolo_files as files
+from edgewright.models.readers.common.file import File, renamed
+from edgewright.models.readers.common.published import NORMALISATION, assuming
 from edgewright.runtime.errors import InputError
 
 # By the number of the head's row, and then by the width of the stem.

@@ -8,8 +8,8 @@ import torch
 
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.detectors.yolox import FORMS
-from edgewright.models.readers._described import NORMALISATION, checkpoint
-from edgewright.models.readers._file import File, renamed
+from edgewright.models.readers.common.file import File, renamed
+from edgewright.models.readers.common.published import NORMALISATION, checkpoint
 from edgewright.runtime.errors import InputError
 
 _PARTS = {

@@ -7,7 +7,7 @@ from typing import Sequence
 from torch import Tensor, nn
 from torchvision.ops import Conv2dNormActivation
 
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers.basic import Classifier, Prediction
 from edgewright.runtime.hosts.region import BINS
 
 

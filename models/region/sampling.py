@@ -10,7 +10,8 @@ from torch.nn import functional
 from torchvision.ops import nms
 
 from edgewright.models.network import Targets
-from edgewright.models.parts import boxes, matching
+from edgewright.models.parts import boxes
+from edgewright.models.parts.losses import matching
 from edgewright.runtime.hosts.pooling import WEIGHTS
 
 # Regions that overlap by more have much the same loss, so OHEM takes only the hardest of them.

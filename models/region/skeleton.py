@@ -16,7 +16,7 @@ from edgewright.models.parts.backbone import Backbone
 from edgewright.models.parts.limits import bounded
 from edgewright.models.region import sampling
 from edgewright.models.region.heads import BoxHead, MaskHead
-from edgewright.models.region.proposing import Proposer
+from edgewright.models.region.rpn import Proposer
 from edgewright.models.region.sampling import Regions
 from edgewright.models.staged import Stage, Staged
 from edgewright.runtime.hosts.region import BINS, weights

@@ -13,17 +13,18 @@ from typing import Any, Callable
 import numpy as np
 import torch
 
-from edgewright.models import architecture, checkpoint
+from edgewright.models import architecture
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import Network
 from edgewright.models.staged import Fitted
 from edgewright.models.training import splits, start
 from edgewright.models.training.batches import Batches
-from edgewright.models.training.fitting import fit
-from edgewright.models.training.lessons import Lessons
 from edgewright.models.training.loop import Plan, Run
 from edgewright.models.training.machine import Machine, this_machine
 from edgewright.models.training.pictures import Pictures
+from edgewright.models.training.procedure import fit
 from edgewright.models.training.settings import BEST, Settings, for_folder
+from edgewright.models.training.training_data import TrainingData
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.io.files import claimed
 from edgewright.verify.progress import Progress, silent
@@ -95,7 +96,7 @@ def train(
             fresh, val = copy.deepcopy(network), pictures.dataset.subset(held)
             if isinstance(fresh, Fitted):
                 random = np.random.default_rng(plan.seed)
-                lessons = Lessons(pictures, training, plan.spec, plan.settings, random, started, log)
+                lessons = TrainingData(pictures, training, plan.spec, plan.settings, random, started, log)
                 rows = fit(plan, fresh.to(device_used), lessons, val, place)
             else:
                 batches = Batches(pictures, training, plan.spec.input, plan.batch, plan.seed)
@@ -116,7 +117,7 @@ def _prepared(
     source: str, data: Path, settings: Settings, machine: Machine, notes: list[str], progress: Progress
 ) -> tuple[Plan, Network, Pictures, int]:
     """All that can be refused quickly is looked at before the pictures are."""
-    parent = checkpoint.load(Path(source))[0] if start.is_checkpoint(source) else None
+    parent = load_checkpoint(Path(source))[0] if start.is_checkpoint(source) else None
     arch = parent.arch if parent else architecture.full_name(source)
     batch = settings.batch or (8 if machine.device.type == "cpu" else 16) * machine.processes
     if batch < 2 * machine.processes:

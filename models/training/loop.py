@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 from edgewright.models import checkpoint
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import Network, Targets, normalised
 from edgewright.models.training import history
 from edgewright.models.training.batches import Batch, Batches
@@ -91,7 +92,7 @@ class Run:
         self.at = self._restored() if (folder / LAST).exists() else Position()
 
     def _restored(self) -> Position:
-        saved, _ = checkpoint.load(self._folder / LAST)
+        saved, _ = load_checkpoint(self._folder / LAST)
         if (saved.arch, saved.run["labels"]) != (self._plan.arch, self._plan.labels):
             other = saved.arch if saved.arch != self._plan.arch else "other labels"
             raise InputError(f"{self._folder}: was started with {other}, and --resume cannot change that")

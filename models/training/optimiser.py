@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from edgewright.models.network import Network
-from edgewright.models.parts.layers import Prediction
+from edgewright.models.parts.layers.basic import Prediction
 
 LEARNING_RATE = 6e-3
 _DECAY, _MOMENTUM = 0.05, 0.9

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from edgewright.models import checkpoint
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.training.history import CURVES, TABLE
 from edgewright.runtime.errors import InputError
 
@@ -47,7 +47,7 @@ def for_folder(folder: Path, given: Settings, resume: bool) -> Settings:
     if not resume or found[0].name != LAST:
         advice = "give --resume to continue that run, or " if found[0].name == LAST else ""
         raise InputError(f"{found[0]}: exists, so it is left alone; {advice}choose another -o")
-    saved = checkpoint.load(found[0])[0]
+    saved = load_checkpoint(found[0])[0]
     if not saved.state:
         raise InputError(f"{found[0]}: holds no state to resume from")
     before = Settings(**saved.run["settings"])

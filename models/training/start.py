@@ -12,7 +12,7 @@ import numpy as np
 from edgewright.models.architecture import build
 from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.network import Network
-from edgewright.models.parts.layers import Classifier
+from edgewright.models.parts.layers.basic import Classifier
 from edgewright.models.staged import Fitted
 from edgewright.verify.datasets.classes import COCO_NAMES, match
 

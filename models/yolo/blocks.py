@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgewright.models.parts.csp import LINEAR, RELU, SILU, Block, Conv, Maker, Pyramid, folded
+from edgewright.models.parts.layers.csp import LINEAR, RELU, SILU, Block, Conv, Maker, Pyramid, folded
 
 
 class C2f(Block):

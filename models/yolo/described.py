@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from edgewright.models.dense import Dense, Level
-from edgewright.models.parts import csp
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers import csp
+from edgewright.models.parts.layers.basic import Classifier, Prediction
 from edgewright.models.yolo import blocks
 from edgewright.models.yolo.family import Loss, assembled
 from edgewright.models.yolo.table import Join, Sum, Table, Tabled

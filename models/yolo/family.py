@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from edgewright.models.dense import Dense, Level, Rows
 from edgewright.models.network import Design, Targets, merge
-from edgewright.models.parts import ratios
 from edgewright.models.parts.backbone import STRIDES, Backbone
-from edgewright.models.parts.csp import Conv, Maker
-from edgewright.models.parts.layers import Classifier, Prediction
+from edgewright.models.parts.layers.basic import Classifier, Prediction
+from edgewright.models.parts.layers.csp import Conv, Maker
+from edgewright.models.parts.losses import ratios
 from edgewright.models.yolo.table import Table, Tabled
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.spec import Head, Input

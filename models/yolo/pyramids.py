@@ -6,7 +6,7 @@ from typing import Sequence
 
 from torch import nn
 
-from edgewright.models.parts.csp import Conv, Maker
+from edgewright.models.parts.layers.csp import Conv, Maker
 from edgewright.models.yolo.table import Join, Table, doubling
 
 

@@ -21,9 +21,10 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from edgewright.export.importers.conventions import class_names
-from edgewright.models import checkpoint, readers
+from edgewright.models import readers
 from edgewright.models.architecture import build
 from edgewright.models.dense import as_rows
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import Targets
 from edgewright.models.parts import boxes
 from edgewright.models.training.validation import pipeline
@@ -47,7 +48,7 @@ def seeded(make, gain=1.0, **options):
 
 def loaded(saved, path):
     torch.save(saved, path)
-    return checkpoint.load(path)
+    return load_checkpoint(path)
 
 
 def picture(width, height):
@@ -119,7 +120,7 @@ def test_retinanet_as_it_is_published(tmp_path, monkeypatch):
     }
     monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
     monkeypatch.setattr(torch.hub, "download_url_to_file", lambda _, path, *__: torch.save(old, path))
-    saved, network = checkpoint.load(type(tmp_path)("torchvision:retinanet_resnet50_fpn"))
+    saved, network = load_checkpoint(type(tmp_path)("torchvision:retinanet_resnet50_fpn"))
     assert [saved.spec.names[key] for key in (1, 13, 90)] == ["person", "stop sign", "toothbrush"]
     # Its norms stay frozen in training, so nothing changes.
     assert_like_torchvision(theirs, saved, network.train(), 128, 128)
@@ -161,9 +162,9 @@ def test_names_that_cannot_be_fetched_say_why(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.hub, "get_dir", lambda: str(tmp_path))
     monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
     with pytest.raises(InputError, match=r"cannot be downloaded.*no route.*get https://.*ssd300_vgg16_coco"):
-        checkpoint.load(type(tmp_path)("torchvision:ssd300_vgg16"))
+        load_checkpoint(type(tmp_path)("torchvision:ssd300_vgg16"))
     with pytest.raises(InputError, match="can be read are ssd300_vgg16, "):
-        checkpoint.load(type(tmp_path)("torchvision:ssd300"))
+        load_checkpoint(type(tmp_path)("torchvision:ssd300"))
 
 
 @pytest.mark.parametrize(

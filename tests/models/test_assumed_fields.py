@@ -12,7 +12,7 @@ from edgewright.export import Overrides
 from edgewright.export.importers.embedded_spec import embedded_spec, statement
 from edgewright.export.importers.onnx_file import read_onnx
 from edgewright.export.importers.source import Source
-from edgewright.models import checkpoint
+from edgewright.models.loading import load_checkpoint
 from edgewright.runtime import InputError
 from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.progress import silent
@@ -22,9 +22,9 @@ def test_they_survive_a_checkpoint_of_ours(tmp_path):
     model = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=3)
     torch.save(model.state_dict(), tmp_path / "weights.pth")
     torch.save(model, tmp_path / "whole.pth")
-    checkpoint.load(tmp_path / "weights.pth")[0].save(tmp_path / "ours.safetensors")
-    assert checkpoint.load(tmp_path / "ours.safetensors")[0].spec.guessed == ("mean", "std", "anchors", "names")
-    assert checkpoint.load(tmp_path / "whole.pth")[0].spec.guessed == ("names",)
+    load_checkpoint(tmp_path / "weights.pth")[0].save(tmp_path / "ours.safetensors")
+    assert load_checkpoint(tmp_path / "ours.safetensors")[0].spec.guessed == ("mean", "std", "anchors", "names")
+    assert load_checkpoint(tmp_path / "whole.pth")[0].spec.guessed == ("names",)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from edgewright.calib_data import conveyor
 from edgewright.cli import command
-from edgewright.models import checkpoint
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.training import train
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime import Detector
@@ -24,7 +24,7 @@ HAAR = Path(cv2.data.haarcascades, "haarcascade_russian_plate_number.xml")
 
 
 def ours(model):
-    saved, network = checkpoint.load(Path(model))
+    saved, network = load_checkpoint(Path(model))
     return pipeline(network, saved.spec)
 
 
@@ -111,21 +111,21 @@ def test_a_damaged_cascade_is_refused(old, new, cause, tmp_path):
     path = tmp_path / "cascade.xml"
     path.write_text(re.sub(old, new, HAAR.read_text(), count=1))
     with pytest.raises(InputError, match=cause) as caught:
-        checkpoint.load(path)
+        load_checkpoint(path)
     assert str(caught.value).count(str(path)) == 1
 
 
 def test_comments_that_xml_forbids_are_read_as_opencv_reads_them(tmp_path):
     text = HAAR.read_bytes().replace(b"<opencv_storage>", b"<!------ Castrill\xf3n -- 2008 ------>\n<opencv_storage>")
     (tmp_path / "nose.xml").write_bytes(text)
-    (saved, _), (clean, _) = map(checkpoint.load, (tmp_path / "nose.xml", HAAR))
+    (saved, _), (clean, _) = map(load_checkpoint, (tmp_path / "nose.xml", HAAR))
     assert all(saved.weights[name].equal(table) for name, table in clean.weights.items())
     assert (saved.spec.names, saved.spec.guessed, clean.spec.names) == (("class0",), ("names",), ("plate",))
 
 
 @pytest.mark.parametrize("model", [HAAR, "opencv:people"])
 def test_a_bundles_tables_are_checked_again(model, people):
-    saved, network = checkpoint.load(Path(model))
+    saved, network = load_checkpoint(Path(model))
     for name, table in network.tables().items():
         wrong = [table[:0], table.astype(np.float64), np.full_like(table, -7 if table.dtype == np.int32 else np.nan)]
         for value in wrong[: 2 if name == "tilted" else 3]:

@@ -17,8 +17,9 @@ from edgewright.models.darknet.tree import Tree
 from edgewright.models.darknet.writer import Writer
 from edgewright.models.dense import as_rows
 from edgewright.models.detectors import yolor
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import Targets, merge
-from edgewright.models.readers._file import File
+from edgewright.models.readers.common.file import File
 from edgewright.models.readers.darknet import read
 from edgewright.models.training.start import fine_tuned
 from edgewright.models.training.validation import pipeline
@@ -76,7 +77,7 @@ def frame():
 def test_seeded_networks_compute_what_opencv_does(tmp_path, frame):
     files = [written(tmp_path, text, name) for name, text in OPENCV_READS.items()]
     for family, (path, _), levels in zip(OPENCV_READS, files, opencv([(*pair, frame, (96, 64)) for pair in files])):
-        saved, network = checkpoint.load(path)
+        saved, network = load_checkpoint(path)
         rows, (boxes, scores, labels) = np.concatenate(levels), every_row(network, saved.spec, frame)
         assert saved.arch.partition("-")[0] == family
         np.testing.assert_allclose(boxes, corners(rows), rtol=1e-3, atol=1e-3, err_msg=family)
@@ -90,7 +91,7 @@ def test_yolo_fastest_finds_opencvs_boxes(shared):
     weights = shared / "models/yolo-fastest-1.1.weights"
     frames = [cv2.imread(str(path)) for path in sorted((shared / "data/coco/val/images").iterdir())[:6]]
     theirs = opencv([(weights.with_suffix(".cfg"), weights, frame, (320, 320)) for frame in frames])
-    saved, network = checkpoint.load(weights)
+    saved, network = load_checkpoint(weights)
     for frame, levels in zip(frames, theirs):
         rows, (boxes, scores, _) = np.concatenate(levels), every_row(network, saved.spec, cv2.resize(frame, (320, 320)))
         np.testing.assert_allclose(boxes, corners(rows), atol=1e-3)
@@ -116,7 +117,7 @@ def test_yolov1_follows_darknets_layout(tmp_path, frame):
     layers = "[local] filters=50 size=3 pad=1 stride=2 activation=linear [connected] output=52 activation=linear"
     end = "[detection] classes=3 coords=4 side=2 num=2 sqrt=1"
     text, frame = cfg("[maxpool] size=16 stride=16", layers, end, net="width=64 height=64"), frame[:, :64] // 4
-    saved, network = checkpoint.load(written(tmp_path, text)[1])
+    saved, network = load_checkpoint(written(tmp_path, text)[1])
     bias, kernels, last_bias, last = seeded(text).values()
     # With Darknet's padding, a pool starts seven pixels before the picture.
     x = np.pad(frame[..., ::-1].transpose(2, 0, 1) / 255, [(0, 0), (7, 0), (7, 0)])[:, :64, :64]
@@ -153,16 +154,16 @@ def test_a_tree_multiplies_softmaxes_and_answers_with_its_most_specific_class(se
 def test_yolo9000_reads_its_tree_from_beside_it(tmp_path, frame):
     path, _ = written(tmp_path, cfg(conv(4, 3, 8), LINEAR + "16", REGION, "tree=data/Own.tree"))
     with pytest.raises(InputError, match=r"layer 2 \[region\].*needs its tree, 'Own.tree'"):
-        checkpoint.load(path)
+        load_checkpoint(path)
     (tmp_path / "own.tree").write_text("animal -1\r\ncat 0\r\ndog 0\r\n")
     (tmp_path / "9k.names").write_text("animal\npet\npet\n")
-    saved, network = checkpoint.load(path)
+    saved, network = load_checkpoint(path)
     assert (saved.arch, saved.spec.names) == ("yolo9000-full", ("animal", "pet", "pet (2)"))
     assert set(every_row(network, saved.spec, frame)[2]) <= {1, 2}
     assert fine_tuned(saved, ["a", "b"]).design.head.kind == "yolov2"
     (tmp_path / "own.tree").write_text("animal -1\ncat 2\ndog 0\n")
     with pytest.raises(InputError, match=r"own.tree, line 2"):
-        checkpoint.load(path)
+        load_checkpoint(path)
 
 
 def ported(weights):
@@ -179,7 +180,7 @@ def test_yolor_folds_its_vectors(tmp_path):
     (tmp_path / "own.cfg").write_text(text)
     weights = ported(seeded(text, ported=True))
     torch.save({"model": {f"module.{name}": x for name, x in weights.items()}}, tmp_path / "best.pt")
-    saved, network = checkpoint.load(tmp_path / "best.pt")
+    saved, network = load_checkpoint(tmp_path / "best.pt")
     shift, scale, mean, variance, kernel, added, gain, bias, last = weights.values()
     pixels, f = torch.rand(1, 3, 64, 96), torch.nn.functional
     x = f.conv2d(f.pixel_unshuffle(pixels, 2)[:, [0, 4, 8, 2, 6, 10, 1, 5, 9, 3, 7, 11]], kernel, None, 2, 1)
@@ -211,13 +212,13 @@ def test_a_port_without_vectors_must_say_how_it_decodes(tmp_path):
         if text:
             (tmp_path / "a.cfg").write_text(text)
         with pytest.raises(InputError, match=message):
-            checkpoint.load(tmp_path / "last.pt")
+            load_checkpoint(tmp_path / "last.pt")
     for value, kind in enumerate(("yolov3", "yolov5")):
         (tmp_path / "a.cfg").write_text(f"{SMALL}new_coords={value}")
-        assert checkpoint.load(tmp_path / "a.cfg")[0].spec.head.kind == kind
+        assert load_checkpoint(tmp_path / "a.cfg")[0].spec.head.kind == kind
     (tmp_path / "a.cfg").write_text(SMALL.replace("filters=4", "filters=5") + "new_coords=1")
     with pytest.raises(InputError, match=r"layer 0 .*module_list.0.BatchNorm2d.bias of \[5\], .* have \[4\]"):
-        checkpoint.load(tmp_path / "last.pt")
+        load_checkpoint(tmp_path / "last.pt")
 
 
 def same(first, second):
@@ -236,25 +237,25 @@ def same(first, second):
 )
 def test_a_cfg_as_people_save_it_gives_the_same_model(tmp_path, saved_as):
     path, _ = written(tmp_path, SMALL)
-    clean = checkpoint.load(path)[0]
+    clean = load_checkpoint(path)[0]
     path.write_bytes(saved_as(SMALL))
-    assert same(checkpoint.load(path)[0], clean)
+    assert same(load_checkpoint(path)[0], clean)
 
 
 @pytest.mark.parametrize("before", ["", "[connected] output=3", "[avgpool]"])
 def test_a_network_with_no_map_before_its_head_loads(tmp_path, before):
     end = "[connected] output=28 activation=linear [detection] classes=2 side=2 sqrt=1"
-    network = checkpoint.load(written(tmp_path, cfg(before, end, net="width=32 height=32"))[0])[1]
+    network = load_checkpoint(written(tmp_path, cfg(before, end, net="width=32 height=32"))[0])[1]
     assert [x.shape for x in network(torch.zeros(1, 3, 32, 32))] == [(1, 5, 2, 2), (1, 2, 2, 2)]
 
 
 def test_old_headers_and_grey_networks_load(tmp_path):
-    clean = checkpoint.load(written(tmp_path, SMALL)[1])[0]
-    assert same(checkpoint.load(written(tmp_path, SMALL, header=struct.pack("<4i", 0, 1, 0, 7))[1])[0], clean)
+    clean = load_checkpoint(written(tmp_path, SMALL)[1])[0]
+    assert same(load_checkpoint(written(tmp_path, SMALL, header=struct.pack("<4i", 0, 1, 0, 7))[1])[0], clean)
     (tmp_path / "grey.cfg").write_text(SMALL.replace("[net]", "[net]\nchannels=1"))
     weights = {key: x[:, :1] if key == (0, "conv.weight") else x for key, x in seeded(SMALL).items()}
     (tmp_path / "grey.weights").write_bytes(bytes(16) + b"".join(x.tobytes() for x in weights.values()))
-    kernel = checkpoint.load(tmp_path / "grey.cfg")[0].weights["backbone.stages.0.0.conv.weight"]
+    kernel = load_checkpoint(tmp_path / "grey.cfg")[0].weights["backbone.stages.0.0.conv.weight"]
     np.testing.assert_allclose(kernel, weights[0, "conv.weight"] * np.reshape([0.299, 0.587, 0.114], (3, 1, 1)), 1e-5)
 
 
@@ -283,22 +284,22 @@ def test_either_file_finds_the_other(tmp_path, given, right, others, message):
         (folder / name).write_text("wrong")
     if message:
         with pytest.raises(InputError, match=message):
-            checkpoint.load(folder / given)
+            load_checkpoint(folder / given)
     else:
-        assert same(checkpoint.load(folder / given)[0], checkpoint.load(files[0])[0])
+        assert same(load_checkpoint(folder / given)[0], load_checkpoint(files[0])[0])
 
 
 def test_names_come_from_the_list_that_fits(tmp_path):
     path, _ = written(tmp_path, SMALL)
     (tmp_path / "coco.names").write_text("a\nb\n")
-    assert checkpoint.load(path)[0].spec.guessed == ("names",)
+    assert load_checkpoint(path)[0].spec.guessed == ("names",)
     (tmp_path / "obj.names").write_bytes("vélo\r\ntraffic light\r\nc\r\n\r\n".encode("utf-8-sig"))
-    spec = checkpoint.load(path)[0].spec
+    spec = load_checkpoint(path)[0].spec
     assert (spec.names, spec.guessed) == (("vélo", "traffic light", "c"), ())
     for name, text, message in (("old", "x\ny\nz", "list different classes"), ("Model", "x", "Model.names lists 1")):
         (tmp_path / f"{name}.names").write_text(text)
         with pytest.raises(InputError, match=message):
-            checkpoint.load(path)
+            load_checkpoint(path)
 
 
 @pytest.mark.parametrize(
@@ -333,7 +334,7 @@ def test_a_faulty_cfg_names_its_layer(tmp_path, old, new, message):
     path, weights = written(tmp_path, V3)
     path.write_text(V3.replace(old, new, 1))
     with pytest.raises(InputError, match=f"model.weights: with model.cfg: .*{message}"):
-        checkpoint.load(weights)
+        load_checkpoint(weights)
 
 
 @pytest.mark.parametrize(
@@ -353,19 +354,19 @@ def test_faulty_weights_name_their_layer(tmp_path, damage, message):
     weights.write_bytes(damage(weights.read_bytes()))
     for given in (path, weights):
         with pytest.raises(InputError, match=message):
-            checkpoint.load(given)
+            load_checkpoint(given)
 
 
 def test_a_fine_tuned_cfg_is_saved_whole(tmp_path):
     (tmp_path / "obj.names").write_text("a\nb\nc")
-    saved, before = checkpoint.load(written(tmp_path, V3)[0])
+    saved, before = load_checkpoint(written(tmp_path, V3)[0])
     network = fine_tuned(saved, ["new", "c"])
     path = tmp_path / "elsewhere/best.safetensors"
     checkpoint.Checkpoint(
         saved.arch, network.spec(["new", "c"], 96, 64), network.state_dict(), config=saved.config
     ).save(path)
     pixels = torch.rand(1, 3, 64, 96)
-    old, new = before(pixels), checkpoint.load(path)[1](pixels)
+    old, new = before(pixels), load_checkpoint(path)[1](pixels)
     torch.testing.assert_close((new[0], new[1][:, 1::2]), (old[0], old[1][:, 2::3]))
 
 

@@ -23,6 +23,7 @@ from edgewright.export.importers.source import Source
 from edgewright.export.targets.profiles import TARGETS
 from edgewright.models import checkpoint
 from edgewright.models.architecture import build
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime import Detector, InputError
 from edgewright.runtime.bundle.folder import Bundle
@@ -74,7 +75,7 @@ def test_an_ssd_converts_with_nothing_guessed_and_keeps_its_scores_under_classes
 
 def test_bad_checkpoints_get_one_line(trained, tmp_path):
     good, path = Path(trained.runs[0].checkpoint), tmp_path / "bad.safetensors"
-    saved, _ = checkpoint.load(good)
+    saved, _ = load_checkpoint(good)
     name = next(iter(saved.weights))
     huge = replace(saved.spec, input=replace(saved.spec.input, width=2**20))
     for spoil, message in (

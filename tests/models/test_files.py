@@ -19,7 +19,8 @@ from torch import nn
 
 from edgewright.models import checkpoint
 from edgewright.models.architecture import build
-from edgewright.models.readers._file import File, in_order
+from edgewright.models.loading import load_checkpoint
+from edgewright.models.readers.common.file import File, in_order
 from edgewright.runtime import InputError
 
 RELEASED = Path(__file__).with_name("format1")
@@ -99,7 +100,7 @@ def test_a_pickle_that_names_a_callable_is_refused_and_nothing_runs(function, zi
     content = {"model": Calling(function, (str(tmp_path / "made"),))}
     torch.save(content, tmp_path / "x.pt", _use_new_zipfile_serialization=zipped)
     with pytest.raises(InputError, match=rf"x.pt: its pickle names '.*{function.__name__}', which is not allowed"):
-        checkpoint.load(tmp_path / "x.pt")
+        load_checkpoint(tmp_path / "x.pt")
     assert os.listdir(tmp_path) == ["x.pt"]
 
 
@@ -110,7 +111,7 @@ def test_a_file_that_is_cut_short_is_refused(zipped, model, tmp_path):
     for length in (4, 30, len(whole) // 2, len(whole) - 5):
         (tmp_path / "x.pt").write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"x\.pt: not a whole, valid checkpoint"):
-            checkpoint.load(tmp_path / "x.pt")
+            load_checkpoint(tmp_path / "x.pt")
 
 
 def test_other_files_get_their_cause(model, tmp_path):
@@ -119,7 +120,7 @@ def test_other_files_get_their_cause(model, tmp_path):
     for content, message in ((model, "holds a models.Net, of no architecture"), (circle, "contain themselves")):
         torch.save(content, tmp_path / "x.pt")
         with pytest.raises(InputError, match=message):
-            checkpoint.load(tmp_path / "x.pt")
+            load_checkpoint(tmp_path / "x.pt")
     with pytest.raises(InputError, match=r"b is \[1\], and should be \[3\]"):
         in_order({"a": torch.ones(3, 2), "b": torch.ones(1)}, nn.Linear(2, 3))
 
@@ -138,7 +139,7 @@ def test_a_checkpoint_of_a_released_format_opens(path, tmp_path):
     facts = json.loads(text)
     weights = build(facts["arch"], len(facts["spec"]["names"])).state_dict()
     safetensors.torch.save_file(weights, tmp_path / "old.safetensors", {"edgewright": text})
-    saved, network = checkpoint.load(tmp_path / "old.safetensors")
+    saved, network = load_checkpoint(tmp_path / "old.safetensors")
     torch.testing.assert_close(network.state_dict(), weights)
     size = facts["spec"]["input"]["width"], facts["spec"]["input"]["height"]
     assert saved.run == facts["run"] and saved.spec == network.spec(saved.spec.names, *size)
@@ -150,7 +151,7 @@ def test_a_small_file_cannot_have_a_huge_network_built(tmp_path):
     config = {"width": 1024, "depth": 1}
     checkpoint.Checkpoint("retinanet-edgenet", spec, {"a": torch.ones(1)}, config=config).save(tmp_path / "x")
     with pytest.raises(InputError, match="far larger than its weights"):
-        checkpoint.load(tmp_path / "x")
+        load_checkpoint(tmp_path / "x")
 
 
 def test_a_whole_ssd_keeps_its_own_anchors(tmp_path):
@@ -158,12 +159,12 @@ def test_a_whole_ssd_keeps_its_own_anchors(tmp_path):
     model = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=3)
     model.anchor_generator = detection.anchor_utils.DefaultBoxGenerator([[2, 3]] * 6, min_ratio=0.05)
     torch.save(model, tmp_path / "x.pt")
-    saved, network = checkpoint.load(tmp_path / "x.pt")
+    saved, network = load_checkpoint(tmp_path / "x.pt")
     assert saved.spec.head.anchors[0][:2] == (16, 16) and network.design.head == saved.spec.head
     model.transform.fixed_size = (512, 512)
     torch.save(model, tmp_path / "x.pt")
     with pytest.raises(InputError, match="its input size"):
-        checkpoint.load(tmp_path / "x.pt")
+        load_checkpoint(tmp_path / "x.pt")
 
 
 @pytest.mark.parametrize(("sizes", "side"), [({}, 1024), ({"min_size": 512, "max_size": 512}, 512)])
@@ -175,4 +176,4 @@ def test_a_whole_retinanet_keeps_its_scale(sizes, side, tmp_path):
         backbone_name="resnet18", weights=None, returned_layers=[2, 3, 4], extra_blocks=coarser
     )
     torch.save(detection.RetinaNet(backbone, 3, **sizes), tmp_path / "x.pt")
-    assert checkpoint.load(tmp_path / "x.pt")[0].spec.input.width == side
+    assert load_checkpoint(tmp_path / "x.pt")[0].spec.input.width == side

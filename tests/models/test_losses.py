@@ -8,8 +8,9 @@ from torchvision import ops
 
 from edgewright.models.dense import as_rows
 from edgewright.models.network import Targets
-from edgewright.models.parts import assign, boxes, decoding, losses
-from edgewright.models.parts.distances import DistanceLoss
+from edgewright.models.parts import boxes
+from edgewright.models.parts.losses import assign, decoding, elementwise
+from edgewright.models.parts.losses.distances import DistanceLoss
 from edgewright.runtime import heads
 from edgewright.runtime.spec import Head
 
@@ -58,12 +59,14 @@ def test_class_losses_agree_with_torchvision_and_with_their_short_cut():
     torch.manual_seed(0)
     logits, where, target = torch.randn(50, 4) * 4, (torch.arange(9), torch.randint(4, (9,))), torch.zeros(50, 4)
     target[where] = 1
-    torch.testing.assert_close(losses.focal(logits, target, 0.3, 1.5), ops.sigmoid_focal_loss(logits, target, 0.3, 1.5))
+    torch.testing.assert_close(
+        elementwise.focal(logits, target, 0.3, 1.5), ops.sigmoid_focal_loss(logits, target, 0.3, 1.5)
+    )
     target[where] = torch.rand(9)
-    for loss in (losses.binary, losses.focal, losses.quality_focal, losses.varifocal):
-        torch.testing.assert_close(losses.summed(loss, logits, where, target[where]), loss(logits, target).sum())
+    for loss in (elementwise.binary, elementwise.focal, elementwise.quality_focal, elementwise.varifocal):
+        torch.testing.assert_close(elementwise.summed(loss, logits, where, target[where]), loss(logits, target).sum())
     theirs = pytest.importorskip("ultralytics.utils.loss").VarifocalLoss()(logits, target, (target > 0).float())
-    torch.testing.assert_close(losses.varifocal(logits, target).mean(1).sum(), theirs)
+    torch.testing.assert_close(elementwise.varifocal(logits, target).mean(1).sum(), theirs)
 
 
 @pytest.mark.parametrize("channels", [4, 64])
@@ -87,7 +90,7 @@ def test_the_distance_loss_can_be_ultralytics(seed):
     given = {"batch_idx": targets.picture, "cls": targets.labels, "bboxes": shares}
     theirs = module.v8DetectionLoss(model)({"boxes": rows.box.mT, "scores": rows.logits.mT, "feats": maps[::2]}, given)
     aligned = partial(assign.task_aligned, most=10, alpha=0.5, overlap=boxes.ciou, least=16)
-    ours = DistanceLoss(aligned, losses.binary, boxes.ciou, 7.5, 0.5, 1.5)(rows, targets)
+    ours = DistanceLoss(aligned, elementwise.binary, boxes.ciou, 7.5, 0.5, 1.5)(rows, targets)
     assert [x.item() for x in ours.values()] == pytest.approx((theirs[0] / 3).tolist(), rel=1e-4)
 
 
@@ -129,5 +132,5 @@ def test_rows_have_one_object_and_lone_objects_a_row(assigner):
 @pytest.mark.parametrize("channels", [4, 64])
 def test_a_batch_without_objects_teaches_the_background(assigner, channels):
     maps, targets = batch(0, channels, count=0)
-    sum(DistanceLoss(assigner, losses.varifocal)(as_rows(maps, HEAD), targets).values()).backward()
+    sum(DistanceLoss(assigner, elementwise.varifocal)(as_rows(maps, HEAD), targets).values()).backward()
     assert all((x.grad == 0).all() for x in maps[::2]) and all((x.grad > 0).all() for x in maps[1::2])

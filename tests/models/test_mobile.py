@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from edgewright.models.architecture import build
-from edgewright.models.checkpoint import load
 from edgewright.models.dense import as_rows
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import Targets, merge
 from edgewright.models.readers import nanodet
-from edgewright.models.readers._file import renamed
+from edgewright.models.readers.common.file import renamed
 from edgewright.runtime import InputError
 
 
@@ -79,7 +79,7 @@ def nanodet_weights(shared):
 
 def loaded(content, folder):
     torch.save(content, folder / "model.pth")
-    return load(folder / "model.pth")
+    return load_checkpoint(folder / "model.pth")
 
 
 def both(saved, network, path, scale):

@@ -11,11 +11,11 @@ import torch
 
 from edgewright.models import exporting
 from edgewright.models.architecture import build
-from edgewright.models.checkpoint import load
 from edgewright.models.faces import samples
-from edgewright.models.training.lessons import Lessons
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.training.pictures import Pictures
 from edgewright.models.training.settings import Settings
+from edgewright.models.training.training_data import TrainingData
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime import InputError
 from edgewright.runtime.faces import ARCFACE
@@ -29,7 +29,7 @@ from edgewright.verify.progress import silent
 
 @pytest.fixture(scope="module")
 def real(shared):
-    saved, network = load(shared / "models/mtcnn_pnet.pt")
+    saved, network = load_checkpoint(shared / "models/mtcnn_pnet.pt")
     return saved, network, pipeline(network, saved.spec)
 
 
@@ -68,16 +68,16 @@ def test_a_small_face_survives_a_wide_frame_and_a_limit_keeps_its_place(real, pi
 
 def test_the_three_files_are_gathered_by_content(real, shared, tmp_path):
     def same(path):
-        return all(torch.equal(x, real[0].weights[name]) for name, x in load(path)[0].weights.items())
+        return all(torch.equal(x, real[0].weights[name]) for name, x in load_checkpoint(path)[0].weights.items())
 
     nets = {role: torch.load(shared / f"models/mtcnn_{role}net.pt") for role in "pro"}
     torch.save(nets["p"], tmp_path / "first")
     (tmp_path / "broken.pt").write_bytes(b"PK\x03\x04")
     with pytest.raises(InputError, match="first: is MTCNN's P-Net, and no R-Net or O-Net lies beside it"):
-        load(tmp_path / "first")
+        load_checkpoint(tmp_path / "first")
     torch.save(nets["r"], tmp_path / "old_rnet.pt")
     with pytest.raises(InputError, match="holds part of MTCNN, but no O-Net"):
-        load(tmp_path)
+        load_checkpoint(tmp_path)
     torch.save({"state_dict": dict(sorted(nets["o"].items()))}, tmp_path / "old_onet.pt")
     shutil.copyfile(tmp_path / "first", tmp_path / "a copy")
     assert all(map(same, (tmp_path, tmp_path / "first", tmp_path / "old_onet.pt")))
@@ -85,10 +85,10 @@ def test_the_three_files_are_gathered_by_content(real, shared, tmp_path):
     assert same(tmp_path / "old_onet.pt")
     for path in (tmp_path, tmp_path / "first"):
         with pytest.raises(InputError, match=r"new_rnet\.pt and old_rnet\.pt are different R-Nets"):
-            load(path)
+            load_checkpoint(path)
     (tmp_path / "old_rnet.pt").write_bytes((tmp_path / "old_rnet.pt").read_bytes()[:9999])
     with pytest.raises(InputError, match=r"needs old_rnet\.pt beside it, which cannot be read"):
-        load(tmp_path / "old_onet.pt")
+        load_checkpoint(tmp_path / "old_onet.pt")
     torch.save({f"{role}net.{name}": x for role in nets for name, x in nets[role].items()}, tmp_path / "all.pt")
     assert same(tmp_path / "all.pt")
 
@@ -153,16 +153,16 @@ def test_from_scratch_it_starts_to_learn_and_reports_no_landmarks(shared, tmp_pa
     entry = proofs.REGISTERED["mtcnn"]["small"] | {"size": 250}
     saved, _, losses = proofs.learnt(entry, proofs.pictures_for(entry, shared, tmp_path), 10)
     saved.save(tmp_path / "new.safetensors")
-    saved, network = load(tmp_path / "new.safetensors")
+    saved, network = load_checkpoint(tmp_path / "new.safetensors")
     assert len(losses) == 5 and losses[-1] < losses[0] and network.trained
     assert pipeline(network, saved.spec)(np.zeros((40, 40, 3), np.uint8), 0).landmarks is None
 
 
 def test_tuning_on_boxes_alone_keeps_the_landmarks(real, shared, pictures):
-    saved, network = load(shared / "models/mtcnn_onet.pt")
+    saved, network = load_checkpoint(shared / "models/mtcnn_onet.pt")
     held = Pictures(open_dataset(shared / "data/faces/training.xml"), 250, silent)
     random, frame = np.random.default_rng(0), cv2.resize(pictures[3].frame, (250, 188))
-    lessons = Lessons(held, np.arange(3), saved.spec, Settings(5, batch=3), random, time.monotonic(), print)
+    lessons = TrainingData(held, np.arange(3), saved.spec, Settings(5, batch=3), random, time.monotonic(), print)
     assert all("landmarks" in losses for losses in network.fit(lessons)) and lessons.epoch == 5
     before, after = real[2](frame, 0.25), pipeline(network, saved.spec)(frame, 0.25)
     twins = iou(before.xyxy, after.xyxy).argmax(1)

@@ -11,7 +11,9 @@ from edgewright.models.architecture import build, full_name
 from edgewright.models.catalogue import entries
 from edgewright.models.dense import as_rows
 from edgewright.models.network import Targets
-from edgewright.models.parts import backbone, boxes, decoding, dynamic, matching, multibox
+from edgewright.models.parts import backbone, boxes
+from edgewright.models.parts.heads import multibox
+from edgewright.models.parts.losses import decoding, matching, simota
 from edgewright.runtime import InputError, heads
 
 
@@ -83,14 +85,14 @@ def test_assignment_gives_each_row_one_object_and_lone_objects_a_row(seed):
     lone = torch.tensor([[0, 0, 1.5, 1], [126, 127, 128, 128], [0, 0, 128, 128]])
     xyxy = torch.cat((random_boxes(40, 127, seed), lone))
     targets = Targets(torch.tensor([0] * 40 + [1, 2, 3]), xyxy, torch.zeros(43, dtype=torch.long))
-    objects, cells = dynamic.assign(rows, targets)
+    objects, cells = simota.assign(rows, targets)
     assert len(set(zip(targets.picture[objects].tolist(), cells.tolist()))) == len(cells)
     assert {40, 41, 42} <= set(objects.tolist())
 
 
 def test_small_and_rare_objects_are_not_outvoted():
     objects = torch.tensor([0] * 8 + [1] * 2 + [2, 3, 4])
-    shares = dynamic._shares(objects, torch.tensor([0, 0, 0, 0, 1]))
+    shares = simota._shares(objects, torch.tensor([0, 0, 0, 0, 1]))
     votes = torch.zeros(5).index_add(0, objects, shares)
     assert (votes / votes[0]).tolist() == pytest.approx([1, 1, 1, 1, 2]) and shares.mean() == pytest.approx(1)
 

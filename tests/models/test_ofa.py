@@ -8,9 +8,10 @@ import torch
 
 from edgewright.export.subnets import blocks, ladder, subnet
 from edgewright.export.targets.profiles import find_target
-from edgewright.models import architecture, checkpoint
-from edgewright.models.parts import elastic
-from edgewright.models.parts.subnet import Subnet
+from edgewright.models import architecture
+from edgewright.models.loading import load_checkpoint
+from edgewright.models.parts.layers import elastic
+from edgewright.models.parts.layers.subnet import Subnet
 from edgewright.runtime import InputError
 from edgewright.verify.progress import silent
 
@@ -69,7 +70,7 @@ def test_the_elastic_network_and_its_subnets_are_upstreams(upstream, tmp_path, m
 def test_a_specialised_subnet_becomes_a_checkpoint_to_train(upstream, specialised):
     output = specialised / "start.safetensors"
     assert subnet("edge", weights=specialised, output=output, classes=2).arch == f"edge-{MIXED}"
-    assert gives_upstreams_maps(checkpoint.load(output)[1].backbone, upstream)
+    assert gives_upstreams_maps(load_checkpoint(output)[1].backbone, upstream)
     with pytest.raises(InputError, match="must be a new"):
         subnet("edge", weights=specialised, output=output)
     config = specialised / "net.config"

@@ -7,9 +7,9 @@ import numpy as np
 import proofs
 import pytest
 
-from edgewright.models import checkpoint
 from edgewright.models.architecture import build
-from edgewright.models.classical import starts
+from edgewright.models.classical import initialisation
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime.errors import EngineError, InputError
 from edgewright.runtime.hosts.classical import fhog, skin
@@ -25,7 +25,7 @@ def trained(tmp_path_factory):
     for arch, count in (("dpm", 10), ("hands", 20)):
         gestures.write(folder / arch / "learn", range(count))
         proofs.learnt({"arch": arch, "size": gestures.SIDE}, folder / arch, 6)[0].save(folder / f"{arch}.safetensors")
-        found[arch] = checkpoint.load(folder / f"{arch}.safetensors")
+        found[arch] = load_checkpoint(folder / f"{arch}.safetensors")
     return found
 
 
@@ -93,10 +93,10 @@ def test_skin_proposes_both_ends_of_an_arm():
 
 
 def test_components_follow_aspects_and_positives_are_turned_to_face_alike():
-    assert starts.grouped(np.array([(90, 30), (20, 60), (80, 30), (25, 60)]), 3).tolist() == [1, 0, 1, 0]
-    assert not starts.grouped(np.array([(90, 30), (80, 30)]), 3).any()
+    assert initialisation.grouped(np.array([(90, 30), (20, 60), (80, 30), (25, 60)]), 3).tolist() == [1, 0, 1, 0]
+    assert not initialisation.grouped(np.array([(90, 30), (80, 30)]), 3).any()
     root = np.random.default_rng(0).random((32, 4, 5))
-    rows = starts.facing_alike(np.stack([root, root[fhog.MIRROR, :, ::-1], root]))
+    rows = initialisation.facing_alike(np.stack([root, root[fhog.MIRROR, :, ::-1], root]))
     assert np.allclose(rows, rows[0])
 
 

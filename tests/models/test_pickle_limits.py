@@ -5,7 +5,7 @@ import zipfile
 import pytest
 import torch
 
-from edgewright.models.readers._file import File
+from edgewright.models.readers.common.file import File
 from edgewright.runtime import InputError
 
 STORAGE = b"(Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nK\0tQ"

@@ -12,7 +12,7 @@ from torchvision.ops import box_iou
 from edgewright.calib_data import conveyor
 from edgewright.models.architecture import build
 from edgewright.models.proposals import layers, readout
-from edgewright.models.proposals.course import Course
+from edgewright.models.proposals.examples import ExampleSource
 from edgewright.models.region import sampling
 from edgewright.models.training.validation import pipeline
 from edgewright.runtime import InputError
@@ -99,7 +99,7 @@ def test_boxes_are_mirrored_with_their_picture_and_crowds_teach_nothing():
     truth = Truth(np.array([[10.0, 10, 30, 40], [70, 45, 120, 90]]), np.array([1, 0]), np.array([False, True]))
     lessons = mock.MagicMock(spec=["spec", "__getitem__"], **{"spec.input": Input(128, 96)})
     lessons.__getitem__.return_value = frame, truth
-    example = Course(lessons, Options(128, 50, True), torch.device("cpu"))._example((0, True))
+    example = ExampleSource(lessons, Options(128, 50, True), torch.device("cpu"))._example((0, True))
     assert example.xyxy.tolist() == [[98, 10, 118, 40]] and example.frame[10:40, 98:118, 2].all()
     overlap = box_iou(torch.tensor([[98.0, 10, 118, 40], [18, 50, 48, 80]]), torch.from_numpy(example.regions))
     assert overlap[0].max() > 0.8 and overlap[1].max() < 0.5

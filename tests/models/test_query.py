@@ -7,10 +7,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from edgewright.models import checkpoint
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import Targets
 from edgewright.models.parts.boxes import about
-from edgewright.models.parts.hungarian import set_loss
+from edgewright.models.parts.losses.hungarian import set_loss
 from edgewright.models.training.start import fine_tuned
 from edgewright.runtime import InputError
 
@@ -51,7 +51,7 @@ def saved(make, folder):
 
 @torch.no_grad()
 def assert_same(model, path):
-    loaded, network = checkpoint.load(path)
+    loaded, network = load_checkpoint(path)
     pixels = torch.randn(2, 3, 96, 128)
     expected, (box, logits) = model(pixels), (x[..., 0].transpose(1, 2) for x in network(pixels))
     torch.testing.assert_close(box.sigmoid(), expected.pred_boxes, atol=2e-5, rtol=0)
@@ -89,9 +89,9 @@ def test_the_names_of_transformers_4_and_5_load_from_either_file(tmp_path, make)
 
 def test_the_input_is_prepared_as_the_folder_says(tmp_path):
     saved(yolos, tmp_path)
-    assert checkpoint.load(tmp_path)[0].spec.input.mean == (123.675, 116.28, 103.53)
+    assert load_checkpoint(tmp_path)[0].spec.input.mean == (123.675, 116.28, 103.53)
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": 0.25}))
-    given = checkpoint.load(tmp_path)[0].spec.input
+    given = load_checkpoint(tmp_path)[0].spec.input
     assert (given.color, given.mean, given.std, given.fit) == ("rgb", (127.5,) * 3, (63.75,) * 3, "stretch")
 
 
@@ -112,7 +112,7 @@ def test_a_config_that_does_not_fit_is_named(tmp_path, change, message):
     config = tmp_path / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change if change else {}))
     with pytest.raises(InputError, match=message):
-        checkpoint.load(tmp_path / "model.safetensors")
+        load_checkpoint(tmp_path / "model.safetensors")
 
 
 def test_a_name_fetches_the_configurations_and_the_weights_alone(tmp_path, monkeypatch):
@@ -133,7 +133,7 @@ def test_a_name_fetches_the_configurations_and_the_weights_alone(tmp_path, monke
     assert asked == [("org/model", "v2", file) for file in files]
     (tmp_path / "config.json").unlink()
     with pytest.raises(InputError, match=r"hf:org/model: config.json cannot be downloaded"):
-        checkpoint.load(type(tmp_path)("hf:org/model"))
+        load_checkpoint(type(tmp_path)("hf:org/model"))
 
 
 @pytest.mark.parametrize("counts", [(3, 0, 5), (0, 0, 0), (9, 1, 2)])
@@ -152,6 +152,6 @@ def test_the_loss_is_that_of_transformers(counts):
 def test_fine_tuning_starts_from_the_logits_of_known_classes(tmp_path, make):
     """In training too, where batch norm would otherwise take the statistics of the batch."""
     saved(make, tmp_path)
-    (loaded, network), pixels = checkpoint.load(tmp_path), torch.randn(1, 3, 64, 64)
+    (loaded, network), pixels = load_checkpoint(tmp_path), torch.randn(1, 3, 64, 64)
     tuned = fine_tuned(loaded, ["dog", "fox"]).train()
     torch.testing.assert_close(tuned(pixels)[1][:, 0], network(pixels)[1][:, 3])

@@ -15,7 +15,8 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops import MultiScaleRoIAlign
 
 from edgewright.models import checkpoint
-from edgewright.models.readers._file import File
+from edgewright.models.loading import load_checkpoint
+from edgewright.models.readers.common.file import File
 from edgewright.models.readers.torchvision import read
 from edgewright.models.training.start import fine_tuned
 from edgewright.models.training.validation import pipeline
@@ -32,7 +33,7 @@ def frame(shared):
 
 def loaded(saved, path):
     torch.save(saved, path)
-    return checkpoint.load(path)
+    return load_checkpoint(path)
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from edgewright.models.parts.svm import Negatives, Svm
+from edgewright.models.classical.svm import Negatives, Svm
 from edgewright.runtime.hosts.margins import as_margin, as_scores
 
 

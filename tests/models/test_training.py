@@ -16,6 +16,7 @@ from click.testing import CliRunner
 from edgewright.cli import command
 from edgewright.models import checkpoint
 from edgewright.models.architecture import build
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.training import job, loop, pictures, splits, start, train
 from edgewright.models.training.augment import augmented
 from edgewright.models.training.batches import Batches, repeats
@@ -27,7 +28,7 @@ QUICK = {"epochs": 2, "size": 64}
 
 
 def weights(folder, name="last"):
-    return checkpoint.load(Path(folder, f"{name}.safetensors"))[0].weights
+    return load_checkpoint(Path(folder, f"{name}.safetensors"))[0].weights
 
 
 def same(a, b):
@@ -61,7 +62,7 @@ def test_a_killed_run_resumes_to_the_same_weights(parts, tmp_path):
         epochs = (line for line in process.stderr if line.startswith("epoch"))
         next(epochs), next(epochs)
         process.kill()
-    position = checkpoint.load(tmp_path / "killed/last.safetensors")[0].run["position"]
+    position = load_checkpoint(tmp_path / "killed/last.safetensors")[0].run["position"]
     assert 0 < position["step"] < 30
     train("edge", parts, tmp_path / "killed", resume=True)
     train("edge", parts, tmp_path / "whole", epochs=10, size=64, seed=3)
@@ -104,7 +105,7 @@ def test_a_nan_stops_with_its_cause_and_leaves_a_good_checkpoint(parts, tmp_path
     with monkeypatch.context() as patch, pytest.raises(InputError, match=r"step 5: .* loss .* layer neck.blends.0.0"):
         patch.setattr(loop, "follow", spoil)
         train("edge", parts, tmp_path, epochs=3, size=64)
-    assert checkpoint.load(tmp_path / "last.safetensors")[0].run["position"]["step"] == 3
+    assert load_checkpoint(tmp_path / "last.safetensors")[0].run["position"]["step"] == 3
     assert train("edge", parts, tmp_path, resume=True, lr=1e-3).runs[0].epochs == 3
 
 
@@ -170,7 +171,7 @@ def test_two_processes_share_a_run(parts, tmp_path):
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["runs"][0]["epochs"] == 2
     assert same(torch.load(tmp_path / "rank0"), torch.load(tmp_path / "rank1"))
-    assert checkpoint.load(tmp_path / "run/last.safetensors")[0].run["position"]["step"] == 3
+    assert load_checkpoint(tmp_path / "run/last.safetensors")[0].run["position"]["step"] == 3
 
 
 def test_bfloat16_and_pictures_past_the_cache_train(parts, tmp_path, monkeypatch):

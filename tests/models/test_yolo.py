@@ -13,12 +13,14 @@ from torch import nn
 from edgewright.models import checkpoint
 from edgewright.models.architecture import build
 from edgewright.models.dense import as_rows
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import Targets, merge
-from edgewright.models.parts import boxes, decoding, ratios
-from edgewright.models.parts.csp import Pyramid
-from edgewright.models.readers._file import File
+from edgewright.models.parts import boxes
+from edgewright.models.parts.layers.csp import Pyramid
+from edgewright.models.parts.losses import decoding, ratios
+from edgewright.models.readers.common.file import File
 from edgewright.models.training.start import fine_tuned
-from edgewright.models.yolo import objectives
+from edgewright.models.yolo import criteria
 from edgewright.runtime.errors import InputError
 
 PIXELS = torch.rand(2, 3, 128, 192, generator=torch.Generator().manual_seed(0))
@@ -52,7 +54,7 @@ def yolov8():
 def load(tmp_path):
     def loaded(content):
         torch.save(content, tmp_path / "model.pt")
-        return checkpoint.load(tmp_path / "model.pt")
+        return load_checkpoint(tmp_path / "model.pt")
 
     return loaded
 
@@ -160,7 +162,7 @@ def test_a_description_cannot_ask_for_any_size(yolov8, load):
 
 @torch.no_grad()
 def test_yolov5n_gives_the_outputs_of_its_onnx_file(shared):
-    saved, network = checkpoint.load(shared / "models/yolov5n.pt")
+    saved, network = load_checkpoint(shared / "models/yolov5n.pt")
     assert (saved.arch, saved.spec.names[15], saved.spec.head.anchors[2][4:]) == ("yolov5-n", "cat", (373, 326))
     pixels = nn.functional.interpolate(PIXELS[:1, :, :8, :8], 640, mode="bilinear").half()
     session = onnxruntime.InferenceSession(shared / "models/yolov5n_fp16.onnx")
@@ -175,13 +177,13 @@ def test_yolov5n_gives_the_outputs_of_its_onnx_file(shared):
 
 @torch.no_grad()
 def test_fine_tuning_keeps_the_classes_that_a_file_knows(shared, tmp_path):
-    saved, before = checkpoint.load(shared / "models/yolov5n.pt")
+    saved, before = load_checkpoint(shared / "models/yolov5n.pt")
     after = fine_tuned(saved, ["gnu", "cat"]).eval()
     checkpoint.Checkpoint(saved.arch, after.spec(["gnu", "cat"], 64, 64), after.state_dict(), config=saved.config).save(
         tmp_path / "tuned.safetensors"
     )
     old, new = (
-        as_rows(n(PIXELS), saved.spec.head) for n in (before, checkpoint.load(tmp_path / "tuned.safetensors")[1])
+        as_rows(n(PIXELS), saved.spec.head) for n in (before, load_checkpoint(tmp_path / "tuned.safetensors")[1])
     )
     torch.testing.assert_close(new.logits[..., 1], old.logits[..., 15])
     torch.testing.assert_close(new.box, old.box)
@@ -222,7 +224,7 @@ def anchored():
 
 @pytest.mark.parametrize(
     ("assign", "expected"),
-    [(ratios.match, [0.115483, 0.175448, 0.042806]), (objectives.refined, [0.069365, 0.175331, 0.040097])],
+    [(ratios.match, [0.115483, 0.175448, 0.042806]), (criteria.refined, [0.069365, 0.175331, 0.040097])],
 )
 def test_anchor_losses_equal_the_published_ones(assign, expected, anchored):
     """The figures are what YOLOv5's ComputeLoss and YOLOv7's ComputeLossOTA give for these rows."""

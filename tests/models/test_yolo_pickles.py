@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from edgewright.models import checkpoint
 from edgewright.models.architecture import build
+from edgewright.models.loading import load_checkpoint
 from edgewright.models.network import merge
-from edgewright.models.parts.csp import Conv
+from edgewright.models.parts.layers.csp import Conv
 from edgewright.models.yolo.blocks import Rep
 from edgewright.runtime import InputError
 
@@ -64,7 +64,7 @@ def test_yolov7_in_its_training_form(classes, named, tmp_path):
     head.register_buffer("anchor_grid", torch.tensor([9.0, 14, 20, 11]).view(1, 1, 2, 1, 1, 2))
     torch.save(named("models.yolo.Model", model=nn.Sequential(stem, pool, rep, auxiliary, head)), tmp_path / "7.pt")
 
-    saved, network = checkpoint.load(tmp_path / "7.pt")
+    saved, network = load_checkpoint(tmp_path / "7.pt")
     merge(network)
     x = pool.m(stem.act(stem.bn(stem.conv(PIXELS))))
     expected = (last(rep.act(dense(x) + point(x) + rep.rbr_identity(x)) + shift) * gain).unflatten(1, (2, -1))
@@ -120,7 +120,7 @@ def test_yolov6_finds_each_part_by_its_name(named, tmp_path):
         names=["cat", "dog", "gnu"],
     )
     torch.save({"model": model}, tmp_path / "6.pt")
-    saved, network = checkpoint.load(tmp_path / "6.pt")
+    saved, network = load_checkpoint(tmp_path / "6.pt")
     assert (saved.arch, saved.spec.names) == ("yolov6-n", ("cat", "dog", "gnu"))
     torch.testing.assert_close(network(PIXELS), ours.eval()(PIXELS))
 
@@ -136,8 +136,8 @@ def test_what_a_fork_added_to_a_known_block_is_not_left_out(row, key, added, nam
     head.register_buffer("anchors", torch.ones(1, 1, 2))
     model = named("models.yolo.Model", model=nn.Sequential(stem, named("models.common.Concat", f=[0, 0]), head))
     torch.save(model, tmp_path / "x.pt")
-    checkpoint.load(tmp_path / "x.pt")
+    load_checkpoint(tmp_path / "x.pt")
     setattr(model.model[row], key, added)
     torch.save(model, tmp_path / "x.pt")
     with pytest.raises(InputError, match=rf"model\.{row} is a .* with an added \w+, {key}"):
-        checkpoint.load(tmp_path / "x.pt")
+        load_checkpoint(tmp_path / "x.pt")

@@ -1,0 +1,1 @@
+"""Losses, and the label assignment that decides which prediction learns which object."""

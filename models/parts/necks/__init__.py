@@ -1,0 +1,1 @@
+"""Necks, which turn a backbone's feature maps into those that a head reads."""

@@ -1,0 +1,1 @@
+"""What the readers share: opening a file safely, and mapping other tools' weights onto our layers."""

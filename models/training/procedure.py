@@ -1,0 +1,33 @@
+"""One run of a detector that has a training procedure of its own."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from time import monotonic
+
+from edgewright.models.checkpoint import Checkpoint
+from edgewright.models.staged import Fitted
+from edgewright.models.training import history
+from edgewright.models.training.loop import Plan
+from edgewright.models.training.settings import BEST
+from edgewright.models.training.training_data import TrainingData
+from edgewright.models.training.validation import validate
+from edgewright.verify.datasets.dataset import Dataset
+
+
+def fit(plan: Plan, network: Fitted, lessons: TrainingData, val: Dataset, folder: Path) -> list[history.Row]:
+    """The best round is kept. There is no state to resume from."""
+    rows: list[history.Row] = []
+    for losses in network.fit(lessons):
+        spec = replace(plan.spec, host=network.host(plan.spec.input.width, plan.spec.input.height))
+        overall, loose = validate(network.eval(), spec, val)
+        row = {"epoch": lessons.epoch, "seconds": monotonic() - lessons.started, "map": overall, "map50": loose}
+        rows.append(row | {f"{name}_loss": value for name, value in losses.items()})
+        if overall >= max(row["map"] for row in rows):
+            run = {"settings": asdict(plan.settings), "labels": plan.labels}
+            config = plan.config | network.settled
+            Checkpoint(plan.arch, spec, network.state_dict(), run, config=config).save(folder / BEST)
+        history.write(folder, rows)
+        lessons.log(history.line(rows[-1]))
+    return rows
