@@ -16,8 +16,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from edgewright.models.checkpoint import Checkpoint
 from edgewright.models.loading import load_checkpoint
-from edgewright.models.network import merge, normalised
+from edgewright.models.network import Network, merge, normalised
 from edgewright.models.staged import Fitted, Staged
 from edgewright.runtime.errors import InputError, gist, require
 from edgewright.runtime.spec import Spec
@@ -51,8 +52,15 @@ class Stages(NamedTuple):
 
 
 def export(path: Path, size: tuple[int, int] | None = None) -> Exported | Stages:
-    """`size`, as width and height, takes the place of the checkpoint's own."""
+    """Load a checkpoint and export it. `size`, as width and height, takes the place of the checkpoint's own."""
     saved, network = load_checkpoint(path)
+    return export_loaded(path, saved, network, size)
+
+
+def export_loaded(
+    path: Path, saved: Checkpoint, network: Network, size: tuple[int, int] | None = None
+) -> Exported | Stages:
+    """Export what `load_checkpoint(path)` gave. The network's branches are merged in place."""
     spec = saved.spec
     digest = hashlib.sha256(ascii((saved.arch, saved.config, spec.input, spec.head)).encode())
     for values in saved.weights.values():

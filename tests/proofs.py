@@ -214,7 +214,7 @@ def farthest(found, expected, count=10):
 
 def refusals(path):
     """For a detector that a program on the host runs: the targets that refuse it, by reason."""
-    model, found = Source(path, Overrides(), []).hosted, {}
+    model, found = Source(path, Overrides(), []).multi_stage, {}
     others = (f"{family}:{key}" for family, versions in VERSIONS.items() for key in list(versions)[1:])
     for target in map(find_target, (*TARGETS, *others)):
         if reason := refusal(model, target):
