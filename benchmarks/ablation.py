@@ -47,10 +47,10 @@ def main() -> None:
     row("model", "with all", *(f"without {step}" for step in WITHOUT))
     calib, frames = open_dataset(CALIB).subset(range(CALIBRATION_PICTURES)), list(open_dataset(VAL).frames(PICTURES))
     # The stand-in for SiLU is for speed, and would blur what the others gain.
-    scheme = replace(TARGETS["cpu"].scheme, fused_chains=False)
+    scheme = replace(TARGETS["openvino"].scheme, fused_chains=False)
     for name, published in chosen_models(sys.argv[1:]).items():
         reference, _ = Source(published.path, Overrides(), []).reference(None, silent)
-        model = OneGraphBuilder(reference, TARGETS["cpu"], None, [], []).whole
+        model = OneGraphBuilder(reference, TARGETS["openvino"], None, [], []).whole
         harm = Sensitivity(model.pipeline("openvino", throughput_mode()), frames)
         whole, sensitive = quantise(model, scheme, calib, 0, silent)
         models = [whole]

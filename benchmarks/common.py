@@ -43,6 +43,10 @@ MODELS = {
     "PicoDet-S": Published("picodet_s_320.onnx", "gfl", 320, True, *_IMAGENET, "stretch", 0, 0.6, cubic=True),
     "FastestDet": Published("fastestdet.onnx", "fastestdet", 352, False, (0,) * 3, (255,) * 3, "stretch", 0, 0.45),
     "YOLOv5n": Published("yolov5n_fp16.onnx", "yolov5", 640, True, (0,) * 3, (255,) * 3, "centre", 114, 0.6),
+    **{
+        name: Published(f"{name.lower()}.onnx", "ultralytics", 640, True, (0,) * 3, (255,) * 3, "centre", 114, 0.7)
+        for name in ("YOLOv8n", "YOLO11n", "YOLO26n")
+    },
 }
 
 

@@ -1,4 +1,4 @@
-"""What each step gains: the time a frame with that one step left out, over the time with all. Run it alone.
+"""What each step gains in OpenVINO: the time a frame with that one step left out, over the time with all. Run it alone.
 
 python benchmarks/gains.py [MODEL]...
 
@@ -27,7 +27,7 @@ STEPS = ("shapes", "SiLU stand-in", "sparse head", "fold_focus", "permute_shuffl
 
 
 def without(step: str, reference: Model) -> Model:
-    calib, target = open_dataset(CALIB), TARGETS["cpu"]
+    calib, target = open_dataset(CALIB), TARGETS["openvino"]
     target = replace(target, scheme=replace(target.scheme, fused_chains=step != "SiLU stand-in"))
     sizes = [] if step == "shapes" else [item.size for item in calib.items]
     with (

@@ -1,16 +1,18 @@
 """Race edgewright against the stock route, from frame to boxes. Run it with nothing else on the machine.
 
-python benchmarks/speed.py [MODEL]...
+python benchmarks/speed.py [--races N] [--gains-only] [MODEL]...
 
-Bundles and stock engines are made on the first run and kept under build/benchmarks.
+Bundles and stock engines are made on the first run and kept under build/benchmarks. To race as a CPU with only AVX2,
+set EDGEWRIGHT_CPU=avx2 and ONEDNN_MAX_CPU_ISA=AVX2. To race on one core, start it with `taskset -c 0`.
 """
 
 from __future__ import annotations
 
+import argparse
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -19,18 +21,21 @@ import stock
 from common import CALIB, VAL, VIDEO, WORK, Published, chosen_models, row
 
 from edgewright.runtime import Detector
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.device import this_device
-from edgewright.verify import bench, verify
-from edgewright.verify.benchmark.timing import time_in_turns
+from edgewright.runtime.engines import Settings
+from edgewright.verify import verify
+from edgewright.verify.benchmark.timing import at_work, time_in_turns
 
-# A shared machine's speed changes within seconds, so short races are repeated, and the middle one counts.
-FRAMES, ROUNDS, RACES = 48, 3, 11
+FRAMES, ROUNDS = 48, 3
 FIRST_BOXES = """
 import re, sys
 from edgewright.runtime import Detector
 Detector(sys.argv[1])(sys.argv[2])
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], flush=True)
 """
+
+Rival = Callable[[np.ndarray], object]
 
 
 def bundle(model: Published, *options: str) -> Path:
@@ -64,45 +69,54 @@ def first_boxes(path: Path, picture: Path) -> tuple[float, int]:
         return time.perf_counter() - start, kilobytes // 1024
 
 
-def measure(name: str, model: Published, pictures: list[Path]) -> list[float]:
-    networks = {"float": stock.float_model(model), "int8": stock.nncf_model(model)}
+def middle_race(theirs: Rival, ours: Rival, frames: Sequence[np.ndarray], races: int) -> tuple[float, float]:
+    """Seconds a frame for each. A shared machine's speed changes within seconds, so the middle gain counts."""
+    results = [tuple(time_in_turns({"theirs": theirs, "ours": ours}, frames, ROUNDS).values()) for _ in range(races)]
+    return sorted(results, key=lambda times: times[0] / times[1])[races // 2]
+
+
+def measure(name: str, model: Published, pictures: list[Path], races: int, gains_only: bool) -> list[float]:
+    """Print a model's row, and return its gains."""
     paths = bundle(model), bundle(model, "--frame", "1280x720")
-    rivals = {key: stock.on_openvino(model, network) for key, network in networks.items()}
+    general, fixed = (Detector(path) for path in paths)
     mixed = [cv2.imread(str(path)) for path in pictures]
     wide = [cv2.resize(frame, (1280, 720)) for frame in mixed]
-    general, fixed = (Detector(path) for path in paths)
-    cells, ratios = [], []
-    for ours, frames in ((general, mixed), (fixed, wide)):
-        heat = time_in_turns(rivals, frames)
-        fastest = min(rivals, key=heat.__getitem__)
-        races = [time_in_turns({"stock": rivals[fastest], "ours": ours}, frames, ROUNDS) for _ in range(RACES)]
-        times = sorted(races, key=lambda times: times["stock"] / times["ours"])[RACES // 2]
-        ratios.append(times["stock"] / times["ours"])
-        cells += [times["stock"] * 1000, times["ours"] * 1000, f"{ratios[-1]:.2f}×"]
-    loops = (lambda: list(map(rivals[fastest], video_frames())), lambda: list(fixed.map(video_frames())))
-    theirs, ours = np.median([[seconds(loop) for loop in loops] for _ in range(3)], axis=0)
-    ratios.append(theirs / ours)
-    stages = bench(paths[0], VAL, seconds=2).stages_ms
-    low = Detector(paths[0], score=0.01)
-    crowded = max(mixed, key=lambda frame: len(low(frame)))
-    empty = np.full_like(crowded, 128)
-    load = time_in_turns({"crowded": low, "empty": lambda _: low(empty)}, [crowded] * 8)
-    start, memory = sorted(first_boxes(paths[0], pictures[0]) for _ in range(3))[1]
-    shipped = ", ".join(f"{detector.result.precision} {detector.verdict}" for detector in (general, fixed))
-    host = f"{1 - stages['engine'] / sum(stages.values()):.0%}"
-    row(name, *cells, f"{ratios[-1]:.2f}×", host, f"{load['crowded'] / load['empty']:.2f}×", start, memory, shipped)
-    return ratios
+    rivals = [stock.on_openvino(model, network) for network in (stock.float_model(model), stock.fair_int8(model))]
+    heat = time_in_turns(dict(enumerate(rivals)), mixed[::4])
+    fastest = rivals[min(heat, key=heat.__getitem__)]
+    cells: list[object] = [", ".join(f"{x.result.engine} {x.result.precision} {x.verdict}" for x in (general, fixed))]
+    gains = []
+    for detector, frames in ((general, mixed), (fixed, wide)):
+        theirs, ours = middle_race(fastest, detector, frames, races)
+        gains.append(theirs / ours)
+        cells += [theirs * 1000, ours * 1000, f"{gains[-1]:.2f}×"]
+    if not gains_only:
+        opened = Bundle(paths[0])
+        fallback = at_work(opened.pipeline(opened.manifest.variants[0], "openvino", Settings(), cached=False))
+        loops = (lambda: list(map(fastest, video_frames())), lambda: list(fixed.map(video_frames())))
+        for theirs, ours in (middle_race(fastest, fallback, mixed, 1), map(seconds, loops)):
+            gains.append(theirs / ours)
+            cells.append(f"{gains[-1]:.2f}×")
+        cells += sorted(first_boxes(paths[0], pictures[0]) for _ in range(3))[1]
+    row(name, *cells)
+    return gains
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--races", type=int, default=5)
+    parser.add_argument("--gains-only", action="store_true", help="leave out the fallback, the video and the start")
+    arguments = parser.parse_args()
     print(this_device())
     columns = [f"{frames}: {cell}" for frames in ("COCO", "720p") for cell in ("stock ms", "our ms", "gain")]
-    row("model", *columns, "video", "host", "crowded", "start s", "MB", "shipped")
+    row("model", "shipped", *columns, *([] if arguments.gains_only else ["fallback", "video", "start s", "MB"]))
     pictures = sorted((VAL / "images").iterdir())
     pictures = pictures[:: len(pictures) // FRAMES][:FRAMES]
-    ratios = [measure(name, model, pictures) for name, model in chosen_models(sys.argv[1:]).items()]
-    mixed, wide, video = (f"{value:.2f}×" for value in np.exp(np.log(ratios).mean(0)))
-    row("geometric mean", "", "", mixed, "", "", wide, video)
+    models = chosen_models(arguments.models).items()
+    gains = [measure(name, model, pictures, arguments.races, arguments.gains_only) for name, model in models]
+    mixed, *others = (f"{value:.2f}×" for value in np.exp(np.log(gains).mean(0)))
+    row("geometric mean", "", "", "", mixed, "", "", *others)
 
 
 if __name__ == "__main__":

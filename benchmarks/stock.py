@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,12 @@ class Stock:
             levels = len(outputs) // 2
             parts = [self._level(i, outputs[i][0], outputs[levels + i][0], score) for i in range(levels)]
             return tuple(np.concatenate(part) for part in zip(*parts, strict=True))
+        if self.model.head == "ultralytics":
+            best = outputs[0][0, 4:].max(0)
+            rows = np.flatnonzero(best > score)
+            table = outputs[0][0][:, rows].T
+            centre, size = table[:, :2], table[:, 2:4]
+            return np.hstack([centre - size / 2, centre + size / 2]), best[rows], table[:, 4:].argmax(1)
         if self.model.head == "fastestdet":
             table = outputs[0][0].reshape(outputs[0].shape[1], -1).T
             rows = np.flatnonzero(table[:, 0] > score ** (1 / 0.6))
@@ -90,7 +97,7 @@ def float_model(model: Published) -> Any:
 
 
 def nncf_model(model: Published, preset: str = "default") -> Any:
-    """Quantised once, then kept under the work folder."""
+    """Quantised once, then kept under the work folder. The preset `ultralytics` is as their exporter does it."""
     import nncf
     import openvino as ov
 
@@ -100,10 +107,32 @@ def nncf_model(model: Published, preset: str = "default") -> Any:
         source = float_model(model)
         kind = source.inputs[0].element_type.to_dtype()
         pictures = nncf.Dataset([blob.astype(kind) for blob in calibration_blobs(model)])
-        options = {"preset": nncf.QuantizationPreset.MIXED} if preset == "mixed" else {}
+        options: dict[str, Any] = {} if preset == "default" else {"preset": nncf.QuantizationPreset.MIXED}
+        if preset == "ultralytics":
+            options["ignored_scope"] = nncf.IgnoredScope(names=_decode(source), validate=False)
         path.parent.mkdir(parents=True, exist_ok=True)
         ov.save_model(nncf.quantize(source, pictures, **options), path, compress_to_fp16=False)
     return ov.Core().read_model(path)
+
+
+def fair_int8(model: Published) -> Any:
+    """NNCF's default; but for Ultralytics' models, which that would cost 3 to 4 mAP, their own recipe."""
+    return nncf_model(model, "ultralytics" if model.head == "ultralytics" else "default")
+
+
+def _decode(network: Any) -> list[str]:
+    """The nodes after the last trained layers. The one-channel convolution that averages box bins is among them."""
+    found, pending = {}, list(network.get_results())
+    while pending:
+        node = pending.pop()
+        trained = node.get_type_name() == "Convolution" and node.get_output_partial_shape(0)[1].get_length() > 1
+        # The Add just after a convolution is its bias.
+        sources = [port.get_source_output().get_node() for port in node.inputs()]
+        biased = node.get_type_name() == "Add" and sources[0].get_type_name() == "Convolution"
+        if not (trained or biased or node.get_type_name() == "Constant" or node.get_friendly_name() in found):
+            found[node.get_friendly_name()] = node
+            pending += sources
+    return [name for name, node in found.items() if node.get_type_name() != "Result"]
 
 
 def on_openvino(model: Published, network: Any) -> Stock:
@@ -114,5 +143,9 @@ def on_openvino(model: Published, network: Any) -> Stock:
     steps.input().tensor().set_element_type(ov.Type.f32)
     for index in range(len(network.outputs)):
         steps.output(index).tensor().set_element_type(ov.Type.f32)
-    request = ov.compile_model(steps.build(), "CPU", {"PERFORMANCE_HINT": "LATENCY"}).create_infer_request()
+    config = {"PERFORMANCE_HINT": "LATENCY"}
+    if "ONEDNN_MAX_CPU_ISA" in os.environ:
+        # A smaller CPU, which that setting imitates, has no bfloat16.
+        config["INFERENCE_PRECISION_HINT"] = "f32"
+    request = ov.compile_model(steps.build(), "CPU", config).create_infer_request()
     return Stock(model, lambda blob: list(request.infer(blob, share_inputs=True, share_outputs=True).values()))

@@ -84,7 +84,7 @@ def main() -> None:
                 reference, TARGETS["cpu"], calib.subset(range(CALIBRATION_PICTURES)), sizes, []
             )
             with mock.patch("edgewright.export.quantise.search", return_value=[]):
-                ours = at_work(candidates.quantised("int8", 0, silent).model.pipeline("openvino"))
+                ours = at_work(candidates.quantised("int8", 0, silent).model.pipeline("native"))
             times = np.array(list(time_in_turns({"theirs": theirs, "ours": ours}, frames).values())) * 1000
             cells += [*times.tolist(), f"{times[0] / times[1]:.2f}×"]
         row(name, *cells)

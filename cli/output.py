@@ -99,7 +99,7 @@ def _results(results: Sequence[Result], asides: Sequence[str]) -> None:
     rows: list[list[str | Text]] = []
     for result, lost, aside in zip(results, losses, asides):
         row: list[str | Text] = [result.name, f"{result.engine} {result.precision}", result.input]
-        row.append("-" if result.int8_share is None else f"{result.int8_share:.0%}")
+        row.append(_percent(result.int8_share))
         if labelled:
             row += [_number(result.reference_map), _number(result.map)]
         row += [_bounded(lost.value, lost.bounds), f"{lost.limit:g}"] if lost else ["-", "-"]
@@ -141,6 +141,14 @@ def _facts(result: Result) -> str:
 def timing(measured: Timing, as_json: bool) -> None:
     if as_json:
         return print_json(asdict(measured))
+    if measured.layers:
+        total = sum(layer.ms for layer in measured.layers)
+        table(
+            ["stage", "ms", "of the frame", "of peak"],
+            ([x.name, f"{x.ms:.3f}", _percent(x.ms / total), _percent(x.share_of_peak)] for x in measured.layers),
+        )
+    if measured.peak_multiply_adds:
+        click.echo(f"the CPU's peak is {measured.peak_multiply_adds / 1e9:.0f} billion INT8 multiply-adds a second")
     stages = ", ".join(f"{name} {ms:.2f}" for name, ms in measured.stages_ms.items())
     click.echo(f"{measured.engine} {measured.precision} ({measured.verdict}) on {measured.device}")
     click.echo(f"{measured.fps:.1f} FPS over {measured.frames} frames of {measured.source}")
@@ -151,6 +159,10 @@ def timing(measured: Timing, as_json: bool) -> None:
 
 def _number(value: float | None, digits: int = 2) -> str:
     return "-" if value is None else f"{value:.{digits}f}".replace("-0.00", "0.00")
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
 
 
 def _bounded(value: float | None, bounds: list[float] | None) -> str:

@@ -13,7 +13,7 @@ from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.bundle.trust import trusted
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.device import cores
-from edgewright.runtime.engines import ENGINES, Settings
+from edgewright.runtime.engines import ON_CPU, Settings
 from edgewright.runtime.errors import BundleError, InputError
 from edgewright.runtime.inference.filtering import BoxFilter, FilterOptions
 from edgewright.runtime.inference.pipeline import overlapped
@@ -39,7 +39,7 @@ class Loaded:
         self.workers = streams + 1
         """How many frames to keep in flight: one more than run, so that reading overlaps them."""
         # Only on a CPU does an engine have to be built for the number of frames in flight.
-        shared = streams == 1 or choice.engine not in ENGINES
+        shared = streams == 1 or choice.engine not in ON_CPU
         crowded = Settings(threads, streams)
         self._crowded = self._alone if shared else bundle.pipeline(choice.variant, choice.engine, crowded)
         self.spec = self._alone.spec

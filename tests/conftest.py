@@ -14,7 +14,7 @@ from edgewright.verify.benchmark import engines
 HANDED_DOWN = Path(__file__).resolve().parents[1] / "build/test-bundle"
 # Left alone, Ultralytics reports its use, installs packages, and writes to the home folder.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=tempfile.gettempdir())
-os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp()
+os.environ.update(XDG_STATE_HOME=tempfile.mkdtemp(), XDG_CACHE_HOME=tempfile.mkdtemp())
 # Tests share the cores, so most races are upsets, and none depends on who wins.
 engines._ROUNDS = 5, 6
 

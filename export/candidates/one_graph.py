@@ -8,18 +8,23 @@ from typing import Callable, Iterator, Sequence
 
 import numpy as np
 
+from edgewright.compiler.program import ProgramError
 from edgewright.export.candidates.builder import Candidate, CandidateBuilder, Quantised
 from edgewright.export.candidates.shapes import open_sized, smaller, trimmed, with_shapes
 from edgewright.export.candidates.sparse import with_sparse_head
 from edgewright.export.graph.core import Graph
 from edgewright.export.model.one_graph import Model
+from edgewright.export.native import UnsupportedOperator
 from edgewright.export.passes import optimise
 from edgewright.export.quantise import quantise
+from edgewright.export.quantise.scheme import NATIVE, Scheme
 from edgewright.export.targets.decoded import with_top
 from edgewright.export.targets.lowering import lower
 from edgewright.export.targets.profiles import Target
 from edgewright.export.targets.standalone import standalone
+from edgewright.runtime import engines
 from edgewright.runtime.inference.preprocess import preprocessed
+from edgewright.runtime.layer_names import source_layer
 from edgewright.runtime.spec import Spec
 from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
@@ -50,6 +55,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         self.whole = replace(reference, graph=optimise(reference.graph, target.passes, pixels, notes))
         # Said now, and not after minutes of quantising.
         lower(self.whole.graph, target)
+        self._dense = self.whole
         if target.cpu and target.outputs == "logits":
             self.whole = with_sparse_head(self.whole)
         self.shaped = self._shaped(self.whole)
@@ -64,30 +70,56 @@ class OneGraphBuilder(CandidateBuilder[Model]):
     def quantised(self, precision: str, seed: int, progress: Progress, tune: float = 0) -> Candidate[Model]:
         # Measuring runs one graph on all windows. One that spells out its sizes is measured on the full input.
         model = self.shaped if open_sized(self.shaped) else self.whole
-        if precision == "int8":
-            made = self._int8(model, seed, tune, progress)
+        if precision == "int8" and self._compiles(self._dense):
+            # The compiler leaves out cells by itself, so the class layers are quantised with the rest.
+            dense = replace(self._dense, shapes=model.shapes)
+            made = self._with_programs(self._int8(dense, NATIVE, seed, tune, progress))
+        elif precision == "int8":
+            made = self._int8(model, self.target.scheme, seed, tune, progress)
         else:
             made = Candidate("fp16", self._half(model, precision, progress))
         model = replace(made.model, shapes=self.shaped.shapes)
         return replace(made, model=trimmed(model, self._frame_sizes) if self.target.cpu else model)
 
-    def _int8(self, model: Model, seed: int, tune: float, progress: Progress) -> Candidate[Model]:
+    def _compiles(self, model: Model) -> bool:
+        """Whether the model can have programs here. If the graph is why it cannot, that is noted."""
+        if not (self.target.native and engines.installed(engines.NATIVE)):
+            return False
+        try:
+            model.program_for(model.windows[-1])
+        except UnsupportedOperator as error:
+            cause = f"it cannot take the {error.op} node {source_layer(error.node)}"
+        except ProgramError as error:
+            cause = str(error)
+        else:
+            return True
+        self._note(f"{self.target.name}: the native engine is no candidate, since {cause}")
+        return False
+
+    def _with_programs(self, made: Candidate[Model]) -> Candidate[Model]:
+        """Another engine runs the same graph where the compiled one is missing, and needs its head made sparse."""
+        compiled = made.model.graph if self._compiles(made.model) else None
+        return replace(made, model=replace(with_sparse_head(made.model), compiled=compiled))
+
+    def _int8(self, model: Model, scheme: Scheme, seed: int, tune: float, progress: Progress) -> Candidate[Model]:
         assert self.pictures
         teacher, given = model, model.spec.input
         if given.interpolation == "cubic" and self.target.cpu:
             # Cubic resizing takes a tenth of a fast frame, and moves boxes no more than rounding does.
             model = replace(model, spec=replace(model.spec, input=replace(given, interpolation="linear")))
-        model, sensitive = self._once(seed, partial(quantise, model, self.target.scheme, self.pictures, seed, progress))
-        plain, model = model, self._tuned(teacher, model, seed, tune, progress) if tune else model
+        model, sensitive = self._once((seed, scheme), partial(quantise, model, scheme, self.pictures, seed, progress))
+        plain, model = model, self._tuned(teacher, model, scheme, seed, tune, progress) if tune else model
         tuned, rounded = model is not plain, replace(model, shapes=self.shaped.shapes)
         return Candidate("int8", self._half(model, "int8", progress), rounded, sensitive, tuned)
 
-    def _tuned(self, teacher: Model, model: Model, seed: int, minutes: float, progress: Progress) -> Model:
+    def _tuned(
+        self, teacher: Model, model: Model, scheme: Scheme, seed: int, minutes: float, progress: Progress
+    ) -> Model:
         from edgewright.export import tuning
 
         assert self.pictures
         steps = progress(tuning.for_minutes(minutes), f"Tuning for {minutes:g} minutes", None)
-        model, taken, error = tuning.tune(teacher, model, self.target.scheme, self.pictures, steps, seed)
+        model, taken, error = tuning.tune(teacher, model, scheme, self.pictures, steps, seed)
         outcome = f"took {1 - error:.0%} off INT8's error" if error < 1 else "found nothing better than plain INT8"
         self._note(f"{self.target.name}: {taken} steps of tuning {outcome} on held-out calibration pictures")
         return model

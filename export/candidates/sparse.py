@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgewright.export.graph.core import Graph, Node
 from edgewright.export.model.one_graph import Model
 
 # Below this share of the multiply-adds, handing features to the host costs what it saves.
@@ -25,10 +26,23 @@ def with_sparse_head(model: Model) -> Model:
     for level in range(len(model.spec.head.strides)):
         transpose = producers[f"class{level}"]
         conv = producers[transpose.inputs[0]]
-        if graph.is_dense(conv) and not any(conv.attrs["pads"]) and conv.attrs["strides"] == [1, 1]:
-            weight, bias = graph.weights(conv)
-            if weight.shape[2:] == (1, 1):
-                sparse[f"weight{level}"], sparse[f"bias{level}"] = np.ascontiguousarray(weight[:, :, 0, 0].T), bias
-                transpose.inputs = conv.inputs[:1]
-                saved += work[conv.output]
+        if layer := _as_matrix(graph, conv):
+            sparse[f"weight{level}"], sparse[f"bias{level}"] = layer
+            transpose.inputs = conv.inputs[:1]
+            saved += work[conv.output]
     return replace(model, graph=graph.tidy(), sparse=sparse) if saved >= _WORTH * sum(work.values()) else model
+
+
+def _as_matrix(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarray] | None:
+    """[input, output] and the bias, if the node is a plain 1×1 convolution. Its weights may be quantised."""
+    if node.op != "Conv" or node.attrs.get("group", 1) > 1 or any(node.attrs["pads"]) or max(node.attrs["strides"]) > 1:
+        return None
+    source = graph.producers().get(node.inputs[1])
+    if graph.is_conv(node):
+        weight, bias = graph.weights(node)
+    elif source and source.op == "DequantizeLinear" and not graph.variables(source):
+        codes, scale = (graph.constants[name] for name in source.inputs[:2])
+        weight, bias = codes * scale.reshape(-1, 1, 1, 1), graph.constants[node.inputs[2]]
+    else:
+        return None
+    return (np.ascontiguousarray(weight[:, :, 0, 0].T), bias) if weight.shape[2:] == (1, 1) else None

@@ -9,8 +9,10 @@ from typing import Callable, NamedTuple
 
 import numpy as np
 
+from edgewright.compiler import files
 from edgewright.export.graph.core import Graph
 from edgewright.export.graph.sizes import at_size
+from edgewright.export.native import to_program
 from edgewright.export.targets.decoded import taking_bytes
 from edgewright.runtime import engines
 from edgewright.runtime.bundle.manifest import NETWORK, STANDALONE
@@ -29,6 +31,8 @@ class Part(NamedTuple):
     height: int
     graph: Callable[[], Graph]
     """Makes the graph, which takes a moment."""
+    program: Callable[[], bytes] | None = None
+    """Makes its program file, if it is for the compiled engine."""
 
 
 class BaseModel(ABC):
@@ -49,11 +53,13 @@ class BaseModel(ABC):
 
     def pipeline(self, engine: str, settings: Settings | None = None) -> Pipeline:
         """The model from frame to boxes, as a bundle of it would run."""
-        return open_pipeline(self.spec, self.parts, partial(self.load, engine, settings), self.arrays)
+        return open_pipeline(self.spec, self.parts, engine, partial(self.load, engine, settings), self.arrays)
 
     def load(self, engine: str, settings: Settings | None, index: int) -> engines.Engine:
         """Build one of the parts."""
-        return engines.load(engine, self._fed(self.parts[index].graph()).to_bytes(), settings or Settings())
+        part = self.parts[index]
+        data = part.program() if engine == engines.NATIVE and part.program else self._fed(part.graph()).to_bytes()
+        return engines.load(engine, data, settings or Settings())
 
     def _fed(self, graph: Graph) -> Graph:
         """The graph with the input that the runtime feeds."""
@@ -76,6 +82,8 @@ class Model(BaseModel):
     """What a target does to the graph of each window, once its shape is fixed."""
     standalone: bool = False
     """Whether that ending puts fitting and NMS inside."""
+    compiled: Graph | None = None
+    """For the compiled engine: the graph that its programs are made from, which has all of its class layers."""
 
     @property
     def windows(self) -> tuple[InputShape, ...]:
@@ -85,10 +93,15 @@ class Model(BaseModel):
     def graph_for(self, window: InputShape) -> Graph:
         return self.ending(at_size(self.graph, *window), self.spec)
 
+    def program_for(self, window: InputShape) -> bytes:
+        """The program file for one window. Raises `UnsupportedOperator`, or `ProgramError` past a limit."""
+        return files.to_bytes(to_program(at_size(self.compiled or self.graph, *window), self.spec))
+
     @property
     def parts(self) -> list[Part]:
         stage = STANDALONE if self.standalone else NETWORK
-        return [Part(stage, *window, partial(self.graph_for, window)) for window in self.windows]
+        programs = [partial(self.program_for, window) if self.compiled else None for window in self.windows]
+        return [Part(stage, *w, partial(self.graph_for, w), program) for w, program in zip(self.windows, programs)]
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:

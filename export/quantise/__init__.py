@@ -8,6 +8,7 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
+from edgewright.export.calibration.pictures import picture_budget
 from edgewright.export.graph import products
 from edgewright.export.graph.core import Graph, Shape
 from edgewright.export.importers.preprocessing.search import shrunk
@@ -21,9 +22,8 @@ from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 _SILU_PICTURES = 24
-# The most pictures and the fewest for each step. A model of more multiply-adds than `_SMALL` gets fewer in proportion.
+# The most pictures and the fewest for each step.
 _RANGE_PICTURES, _SEARCH_PICTURES, _FIT_PICTURES = (300, 64), (20, 8), (128, 48)
-_SMALL = 3e9
 # Fitting holds one cut through the float graph and one through the INT8 graph for each picture.
 _FIT_BYTES = 900 * 2**20
 # Each replaced SiLU adds about the same error, so only a large map is worth it: one with at least a value for every so
@@ -47,7 +47,7 @@ def quantise(
     model, shapes = replace(model, graph=graph), graph.shapes()
 
     def afforded(most: int, fewest: int) -> int:
-        return min(max(round(most * _SMALL / work), fewest), most, len(given or pictures))
+        return min(picture_budget(most, fewest, work), len(given or pictures))
 
     def inputs(limit: int) -> Iterator[np.ndarray]:
         if given:

@@ -103,6 +103,15 @@ def _extras(graph: Graph, convs: Collection[Node], scheme: Scheme) -> list[str]:
     if scheme.quantised_skips:
         read = {conv.inputs[0] for conv in convs}
         names += [x for node in graph.nodes if node.op == "Add" for x in node.inputs if x in read and x in producers]
+    if scheme.byte_maps:
+        pooled = [node.inputs[0] for node in graph.nodes if node.op == "GlobalAveragePool"]
+        # A pool is quantised along with the layers that its gate leads to, so that the search sees it as their part.
+        gated = {x for conv in convs for x in producers[conv.inputs[0]].inputs}
+        names += [name for name in pooled if name in gated]
+        found = ranges.groups(graph, graph.shapes(), convs, names)
+        # A layer that was left in float has to be given floats.
+        floats = {node.inputs[0] for node in graph.nodes if node.op == "Conv" and node not in convs}
+        names += [name for group in found for name in group.sources if name not in floats]
     return names
 
 

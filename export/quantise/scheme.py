@@ -23,14 +23,16 @@ class Scheme:
     """A convolution is INT8 only if a Q follows it directly and its bias is INT32."""
     quantised_skips: bool = False
     """A residual Add fuses into the convolution only if its other operand is INT8."""
+    byte_maps: bool = False
+    """Storing a map of floats costs much, so what is quantised for one reader is for all, and for a global pool."""
     finest: float = 0.0
     """The least scale of a weight."""
 
 
 OPENVINO = Scheme(saturates=True, shifts=True, fused_chains=True, follows_copies=True, raw_input=True)
-# The compiled engine folds every factor into a stage, and has the true SiLU. A residual of bytes spares it a map of
-# floats. OpenVINO runs the same graph in INT8, for a device that lacks the compiler.
-NATIVE = Scheme(saturates=True, shifts=True, follows_copies=True, raw_input=True, quantised_skips=True)
+# The compiled engine folds every factor into a stage, and has the true SiLU. OpenVINO runs the same graph in INT8,
+# for a device that lacks the compiler.
+NATIVE = Scheme(saturates=True, shifts=True, follows_copies=True, raw_input=True, byte_maps=True)
 ONNXRUNTIME = Scheme(saturates=True, quantised_outputs=True)
 # For an engine that is not known. OpenVINO runs it in INT8, and ONNX Runtime at least computes what it says.
 PORTABLE = Scheme(saturates=True)

@@ -39,6 +39,8 @@ class Target:
     operators: frozenset[str] | None = None
     without: frozenset[str] = frozenset()
     dla: bool = False
+    native: bool = False
+    """Whether INT8 is made for the compiled engine instead, where this machine and the graph allow it."""
 
     @property
     def cpu(self) -> bool:
@@ -103,7 +105,7 @@ VERSIONS: dict[str, dict[str, Target]] = {
 TARGETS = {
     target.name: target
     for target in (
-        Target("cpu", "This machine, with its fastest engine", engines.ENGINES, scheme.OPENVINO),
+        Target("cpu", "This machine, with its fastest engine", engines.ENGINES, scheme.OPENVINO, native=True),
         Target("openvino", "This machine, with OpenVINO", ("openvino",), scheme.OPENVINO),
         Target("onnxruntime", "This machine, with ONNX Runtime", ("onnxruntime",), scheme.ONNXRUNTIME),
         Target("standalone", "One graph from picture to boxes", engines.ENGINES, scheme.PORTABLE, outputs="final"),

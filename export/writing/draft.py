@@ -18,7 +18,7 @@ from edgewright.runtime.bundle.folder import ENGINE_CACHE, VERDICTS, Bundle
 from edgewright.runtime.bundle.manifest import GraphFile, Manifest, Variant
 from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.device import this_device
-from edgewright.runtime.engines import ENGINES, NO_GRAPH
+from edgewright.runtime.engines import ENGINES, NATIVE, NO_GRAPH
 from edgewright.runtime.engines.base import BF16
 from edgewright.runtime.io.containment import is_inside
 from edgewright.runtime.spec import Spec
@@ -73,8 +73,10 @@ class Draft:
         stem = f"{folder_of(target) if target else 'reference'}/{stored}-{spec.input.width}x{spec.input.height}"
         graphs = []
         for part in model.parts:
-            path = self.add(f"{stem}{_suffix(spec, part)}.onnx", part.graph().to_bytes())
-            graphs.append(GraphFile(path, part.width, part.height, part.stage))
+            name = f"{stem}{_suffix(spec, part)}"
+            path = self.add(f"{name}.onnx", part.graph().to_bytes())
+            program = self.add(f"{name}.program", part.program()) if part.program else None
+            graphs.append(GraphFile(path, part.width, part.height, part.stage, program))
         engines: tuple[str, ...] = ENGINES if graphs else (NO_GRAPH,)
         variant = Variant("reference", precision, engines, spec.input, tuple(graphs), work, exact=model.exact)
         if model.arrays and spec.host:
@@ -85,6 +87,8 @@ class Draft:
             return variant
         self._offered.update(variant.files)
         engines = {"int8": target.engines[:1], BF16: ("openvino",)}.get(precision, target.engines)
+        if any(graph.program for graph in graphs):
+            engines = (NATIVE, *engines)
         return replace(variant, target=target.name, engines=engines, machine=target.machine, tensorrt=target.tensorrt)
 
     def open(self, manifest: Manifest) -> Bundle:

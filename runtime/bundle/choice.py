@@ -42,7 +42,7 @@ def runnable(bundle: Bundle, target: str | None, recorded: Container[str]) -> li
             other_device(choice) is not None,
             bool(variant.tensorrt) and variant.tensorrt > _tensorrt(),
             variant.target not in recorded,
-            choice.engine in engines.ENGINES,
+            choice.engine in engines.ON_CPU,
             variant.machine is None,
             [-number for number in variant.tensorrt],
         )

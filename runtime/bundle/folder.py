@@ -80,17 +80,18 @@ class Bundle:
     def pipeline(self, variant: Variant, engine: str, settings: Settings, cached: bool = True) -> Pipeline:
         """A variant, from frame to boxes. Its engines are built, or taken from the cache, when first needed."""
         # Read now: the folder may have been replaced by the time a frame first needs one of them.
-        graphs = [self.read(graph.path) for graph in variant.graphs]
-        if any(map(names_other_files, graphs)):
+        native = engine == engines.NATIVE
+        graphs = [self.read(graph.program or "" if native else graph.path) for graph in variant.graphs]
+        if not native and any(map(names_other_files, graphs)):
             raise BundleError(f"{self.folder}: a graph keeps weights in other files, which no bundle's does")
         settings = replace(settings, precision=variant.precision, exact=variant.exact)
 
         def load(index: int) -> engines.Engine:
-            cache = self.cache(variant.graphs[index], engine) if cached else None
+            cache = self.cache(variant.graphs[index], engine) if cached and not native else None
             return engines.load(engine, graphs[index], settings, cache)
 
         spec = replace(self.manifest.spec, input=variant.input)
-        return open_pipeline(spec, variant.graphs, load, self.arrays(variant.tables or variant.sparse_head))
+        return open_pipeline(spec, variant.graphs, engine, load, self.arrays(variant.tables or variant.sparse_head))
 
     def cache(self, graph: GraphFile, engine: str) -> Path:
         """Where this device keeps its engine for a graph."""

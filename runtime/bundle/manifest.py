@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from edgewright.runtime.bundle.fields import checked
+from edgewright.runtime.engines import NATIVE
 from edgewright.runtime.errors import BundleError, InputError, gist
 from edgewright.runtime.io.containment import is_inside
 from edgewright.runtime.spec import Input, Spec, tuples
@@ -30,6 +31,8 @@ class GraphFile:
     height: int
     stage: str = NETWORK
     """Or its name in the spec's host program."""
+    program: str | None = None
+    """The same graph with its decode, for the compiled engine."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,8 @@ class Variant:
 
     @property
     def files(self) -> list[str]:
-        return [graph.path for graph in self.graphs] + list(filter(None, (self.sparse_head, self.tables)))
+        others = (self.sparse_head, self.tables, *(graph.program for graph in self.graphs))
+        return [graph.path for graph in self.graphs] + list(filter(None, others))
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,8 @@ def _check(manifest: Manifest) -> None:
             raise ValueError("a graph has no hash")
         if spec.host and not len({graph.stage for graph in variant.graphs}) == len(variant.graphs) <= _MAX_STAGES:
             raise ValueError(f"two stages have one name, or there are more than {_MAX_STAGES}")
+        if NATIVE in variant.engines and (spec.host or not all(graph.program for graph in variant.graphs)):
+            raise ValueError("a variant for the native engine lacks a program")
         given = variant.input
         if not (spec.host or any(one.width >= given.width and one.height >= given.height for one in variant.graphs)):
             raise ValueError("no graph takes the whole input")

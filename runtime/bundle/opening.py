@@ -7,7 +7,8 @@ from typing import Callable, Mapping, Protocol, Sequence
 import numpy as np
 
 from edgewright.runtime.bundle.manifest import STANDALONE
-from edgewright.runtime.engines import Engine
+from edgewright.runtime.engines import NATIVE, Engine
+from edgewright.runtime.inference.native import Native
 from edgewright.runtime.inference.pipeline import Pipeline
 from edgewright.runtime.inference.preprocess import InputShape
 from edgewright.runtime.inference.standalone import Standalone
@@ -26,7 +27,11 @@ class GraphInfo(Protocol):
 
 
 def open_pipeline(
-    spec: Spec, graphs: Sequence[GraphInfo], load: Callable[[int], Engine], arrays: Mapping[str, np.ndarray]
+    spec: Spec,
+    graphs: Sequence[GraphInfo],
+    engine: str,
+    load: Callable[[int], Engine],
+    arrays: Mapping[str, np.ndarray],
 ) -> Pipeline:
     """`load` builds the engine of one of the `graphs`, by index. It is called when a frame first needs that one."""
     if spec.host:
@@ -34,5 +39,8 @@ def open_pipeline(
         from edgewright.runtime.hosts.pipeline import HostPipeline
 
         return HostPipeline(spec, [graph.stage for graph in graphs], load, arrays)
+    windows = [InputShape(graph.width, graph.height) for graph in graphs]
+    if engine == NATIVE:
+        return Native(spec, windows, load)
     kind = Standalone if graphs[0].stage == STANDALONE else Pipeline
-    return kind(spec, [InputShape(graph.width, graph.height) for graph in graphs], load, arrays)
+    return kind(spec, windows, load, arrays)

@@ -9,10 +9,13 @@ from pathlib import Path
 from edgewright.runtime.engines.base import Engine, Session, Settings
 from edgewright.runtime.errors import EngineError, gist
 
-__all__ = ["ENGINES", "Engine", "Session", "Settings", "adapter", "installed", "load", "missing"]
+__all__ = ["ENGINES", "NATIVE", "ON_CPU", "Engine", "Session", "Settings", "adapter", "installed", "load", "missing"]
 
 ENGINES = ("openvino", "onnxruntime")
-"""Those that run on the CPU."""
+"""Those that run any graph on the CPU."""
+NATIVE = "native"
+"""The compiled engine. It runs on the CPU too, but only a variant that has programs."""
+ON_CPU = (NATIVE, *ENGINES)
 NO_GRAPH = "opencv"
 TENSORRT_MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
 
@@ -22,6 +25,7 @@ _ADAPTERS = {
     "openvino-gpu": ("openvino", "Gpu"),
     "openvino-npu": ("openvino", "Npu"),
     "tensorrt": ("tensorrt", "Adapter"),
+    NATIVE: ("native", "Adapter"),
     NO_GRAPH: ("opencv", "Adapter"),
 }
 
@@ -31,9 +35,8 @@ def missing(name: str) -> str | None:
     if name not in _ADAPTERS:
         return f"edgewright does not run its graphs; they are for {name}"
     module = _ADAPTERS[name][0]
-    if name != NO_GRAPH and not any(
-        map(importlib.util.find_spec, TENSORRT_MODULES if module == "tensorrt" else [module])
-    ):
+    packages = {"tensorrt": TENSORRT_MODULES, NATIVE: ("llvmlite",)}.get(module, (module,))
+    if name != NO_GRAPH and not any(map(importlib.util.find_spec, packages)):
         jetson = ", or on a Jetson use JetPack's, from a venv with --system-site-packages" * (module == "tensorrt")
         return f"{module} is not installed: install edgewright with the [{module}] extra{jetson}"
     return None if name in ENGINES else adapter(name).missing()

@@ -15,7 +15,7 @@ from edgewright.runtime.detections import Detections
 from edgewright.runtime.engines import Engine
 from edgewright.runtime.errors import EngineError, gist
 from edgewright.runtime.inference.nms import nms
-from edgewright.runtime.inference.preprocess import Canvas, InputShape, choose, to_frame
+from edgewright.runtime.inference.preprocess import Canvas, InputShape, Placement, choose, to_frame
 from edgewright.runtime.inference.rows import decoder
 from edgewright.runtime.spec import Spec
 
@@ -93,16 +93,20 @@ class Pipeline:
             raise EngineError(f"the graph is not what its spec describes ({gist(error)})") from error
         self._idle[index].append(slot)
         decoded = perf_counter()
-        if len(found):
-            iou = self.spec.iou if iou is None else iou
-            if select:
-                found = select(found, iou)
-            keep = np.arange(len(found)) if select else nms(found, iou)
-            xyxy = to_frame(found.xyxy.take(keep, 0), placement, width, height)
-            found = Detections(xyxy, found.scores[keep], found.labels[keep], self.spec.names)
-        else:
-            found = self._nothing
+        found = self._suppressed(found, self.spec.iou if iou is None else iou, select, placement, width, height)
         return found, (drawn - start, ran - drawn, decoded - ran, perf_counter() - decoded)
+
+    def _suppressed(
+        self, found: Detections, iou: float, select: Select | None, placement: Placement, width: int, height: int
+    ) -> Detections:
+        """From all boxes in the window's pixels to those that stay, in the frame's."""
+        if not len(found):
+            return self._nothing
+        if select:
+            found = select(found, iou)
+        keep = np.arange(len(found)) if select else nms(found, iou)
+        xyxy = to_frame(found.xyxy.take(keep, 0), placement, width, height)
+        return Detections(xyxy, found.scores[keep], found.labels[keep], self.spec.names)
 
     def _borrow(self, index: int, height: int, width: int) -> Slot:
         try:

@@ -8,6 +8,7 @@ import pytest
 from edgewright.export import convert
 from edgewright.export.candidates import one_graph
 from edgewright.runtime import BundleError, Detector, InputError, engines
+from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.device import Device, this_device
 from edgewright.verify import verify
 from edgewright.verify.metrics.coco import iou
@@ -33,7 +34,8 @@ def model(shared, monkeypatch):
 
 def test_int8_keeps_its_accuracy_on_64_pictures(converted):
     (result,) = converted.targets
-    assert (result.verdict, result.engine, result.precision, result.pictures) == ("pass", "openvino", "int8", 824)
+    assert (result.verdict, result.precision, result.pictures) == ("pass", "int8", 824)
+    assert Bundle(converted.bundle).manifest.variants[0].engines == ("native", "openvino")
     assert result.reference_map == pytest.approx(19.02, abs=0.05)
     assert result.drop < 0.7
     assert result.int8_share >= 0.9

@@ -1,18 +1,26 @@
 """Programs against ONNX Runtime's literal run of the graphs that they came from."""
 
+import cv2
 import numpy as np
 import pytest
+import toys
 from toys import Toy
 
 from edgewright.compiler import files, interpreter
 from edgewright.compiler import program as p
+from edgewright.export import Overrides
+from edgewright.export.candidates.one_graph import OneGraphBuilder
 from edgewright.export.graph.execute import unoptimised
+from edgewright.export.importers.source import Source
 from edgewright.export.native import UnsupportedOperator, to_program
 from edgewright.export.quantise import place, reconstruction, scheme, statistics
+from edgewright.export.targets.profiles import TARGETS
 from edgewright.runtime import heads
 from edgewright.runtime.heads import KINDS
 from edgewright.runtime.inference.decode import Decoder
 from edgewright.runtime.spec import Head, Input, Spec
+from edgewright.verify.datasets.sources import open_dataset
+from edgewright.verify.progress import silent
 
 HEIGHT, WIDTH = 18, 26
 
@@ -154,6 +162,17 @@ def test_a_block_of_int8_layers_has_one_stage_for_each_and_no_map_of_floats():
     assert [stage.name for stage in program.stages] == layers
     assert [tensor.zero is None for tensor in program.tensors] == [False] * 4 + [True]
     assert program.tensors[p.IMAGE].zero.tolist() == [104, 116, 124]
+
+
+def test_a_graph_that_the_compiler_cannot_take_is_quantised_for_openvino(tmp_path):
+    toy = Toy()
+    toy.silu = lambda x: toy.op("Erf", x)
+    reference, _ = Source(toys.save(toys.yolox(toy, 3), tmp_path / "toy.onnx"), Overrides(), []).reference(None, silent)
+    for seed in range(4):
+        cv2.imwrite(str(tmp_path / f"{seed}.png"), cv2.resize(picture(seed)[0], (96, 64)))
+    builder = OneGraphBuilder(reference, TARGETS["cpu"], open_dataset(tmp_path), [], [])
+    assert not any(part.program for part in builder.quantised("int8", 0, silent).model.parts)
+    assert any("the native engine is no candidate, since it cannot take the Erf node" in x for x in builder.notes)
 
 
 @pytest.mark.parametrize(

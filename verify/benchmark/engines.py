@@ -14,7 +14,7 @@ from edgewright.runtime.bundle.choice import Choice, unjudged_here
 from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.device import cores
-from edgewright.runtime.engines import ENGINES, Settings
+from edgewright.runtime.engines import ON_CPU, Settings
 from edgewright.runtime.inference.pipeline import STAGES, Pipeline
 from edgewright.runtime.layer_names import source_layers
 from edgewright.verify.benchmark import timing
@@ -40,9 +40,9 @@ class Benchmark:
         self._loaded: dict[tuple[str, str, int, bool], Pipeline] = {}
 
     def pipeline(self, choice: Choice, trial: bool = False) -> Pipeline:
-        """A choice's pipeline, which is kept until `release`. A `trial` on the CPU leaves nothing in the cache."""
+        """A choice's pipeline, which is kept until `release`. A `trial` on the CPU leaves nothing in the bundle."""
         # Only accelerators are slow enough to build that the losers are worth caching.
-        cached = not (trial and choice.engine in ENGINES)
+        cached = not (trial and choice.engine in ON_CPU)
         key = self._bundle.identity(choice.variant), choice.engine, choice.threads, cached
         if key not in self._loaded:
             self._loaded[key] = self._bundle.pipeline(choice.variant, choice.engine, Settings(choice.threads), cached)
@@ -78,7 +78,7 @@ class Benchmark:
 
     def with_best_threads(self, choice: Choice) -> Choice:
         """The choice with the thread count that is fastest here."""
-        if choice.engine not in ENGINES:
+        if choice.engine not in ON_CPU:
             return choice
         counts = sorted({0, *(count for count in (1, 2, 4, 8, 16) if count < cores())})
         return self.ranked([choice._replace(threads=count) for count in counts])[0]

@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Callable, Hashable, Mapping, Sequence, TypeVar
 
@@ -18,7 +18,9 @@ from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.errors import InputError
+from edgewright.runtime.inference.native import Native
 from edgewright.runtime.inference.pipeline import STAGES, Pipeline
+from edgewright.runtime.layer_names import source_layer
 from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.metrics.coco import WORKING_SCORE
@@ -30,6 +32,16 @@ _FRAMES, _PIXELS = 24, 2**28
 _PARTS = 10
 PATIENCE = 3.0
 """Seconds after which a slow engine gets no more rounds. Long runs are steady enough without them."""
+
+
+@dataclass
+class LayerTiming:
+    """One stage of the native engine: a layer with the elementwise work after it, or a step around the network."""
+
+    name: str
+    ms: float
+    share_of_peak: float | None
+    """Of the CPU's INT8 multiply-adds. None if it has none, or computes only the cells that can become boxes."""
 
 
 @dataclass
@@ -50,6 +62,10 @@ class Timing:
     fps_over_time: list[float]
     """For each tenth of the run. A device that throttles shows it here."""
     peak_memory_mb: float | None
+    layers: list[LayerTiming] | None = None
+    """From the native engine, for the first frame."""
+    peak_multiply_adds: float | None = None
+    """A second, in INT8, as measured on the cores that the native engine uses."""
 
 
 def sample_frames(bundle: Bundle, dataset: Dataset | None) -> list[np.ndarray]:
@@ -131,7 +147,7 @@ def bench(
     stages = np.array(log, np.float64).reshape(-1, len(STAGES)) * 1000
     total = stages.sum(1)
     result = record.result(choice)
-    return Timing(
+    timing = Timing(
         *(result.name, result.precision, result.engine, result.verdict, result.device),
         source="a plain {1}x{0} frame".format(*frames[0].shape) if dataset is None else f"{len(frames)} pictures",
         frames=len(total),
@@ -142,6 +158,16 @@ def bench(
         fps_over_time=[float(1000 / part.mean()) for part in np.array_split(total, _PARTS)],
         peak_memory_mb=peak,
     )
+    return _with_layers(timing, pipeline, frames[0]) if isinstance(pipeline, Native) else timing
+
+
+def _with_layers(timing: Timing, pipeline: Native, frame: np.ndarray) -> Timing:
+    stages, peak = pipeline.profile(frame, WORKING_SCORE)
+    layers = []
+    for name, seconds, multiply_adds, is_sparse in stages:
+        share = multiply_adds / seconds / peak if multiply_adds and seconds and not is_sparse else None
+        layers.append(LayerTiming(source_layer(name), seconds * 1000, share))
+    return replace(timing, layers=layers, peak_multiply_adds=peak)
 
 
 def _peak_memory_mb() -> float | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Callable, Iterator, Sequence
 
@@ -130,7 +130,8 @@ def describe(entry: Entry, bundle: Bundle, result: Result, others: Sequence[Resu
         setattr(entry, name, getattr(result, name))
     variant = next(v for v in bundle.manifest.variants if bundle.identity(v) == result.identity)
     # Of graphs for several shapes, one counts.
-    files = variant.files if bundle.manifest.spec.host else variant.files[len(variant.graphs) - 1 :]
+    graphs = variant.graphs if bundle.manifest.spec.host else variant.graphs[-1:]
+    files = replace(variant, graphs=tuple(replace(graph, program=None) for graph in graphs)).files
     entry.size_mb = sum((bundle.folder / path).stat().st_size for path in files) / 1e6
     for other in (*others, result):
         if (other.name, other.precision) == (result.name, "int8"):
