@@ -10,7 +10,7 @@ import numpy as np
 from edgewright.compiler import program as p
 from edgewright.compiler.cpus import Cpu
 from edgewright.compiler.ir import Function
-from edgewright.compiler.kernels import attention, decode, dense, depthwise, maps, moves, resize, runner
+from edgewright.compiler.kernels import attention, decode, dense, depthwise, maps, moves, resize, runner, winograd
 from edgewright.compiler.kernels.kernel import Kernel
 from edgewright.compiler.planning import sparsity, tasks
 from edgewright.compiler.planning.layout import LINE, SLACK, Layout, round_up
@@ -24,7 +24,6 @@ MAX_ARENA = 4 << 30
 
 _KERNELS: dict[type, Callable[..., None]] = {
     type(None): maps.elementwise,
-    p.Conv: dense.dense,
     p.Mean: maps.mean,
     p.Resize: maps.bilinear,
     p.MaxPool: moves.max_pool,
@@ -70,6 +69,14 @@ def build(program: p.Program, cpu: Cpu) -> Build:
     return Build(llvm.assemble(module.text(), cpu), constants, calls, *sizes, image, border, output_maps, results)
 
 
+def _kernel_for(cpu: Cpu, step: Step) -> Callable[..., None]:
+    if not isinstance(step.operation, p.Conv):
+        return _KERNELS[type(step.operation)]
+    if p.is_depthwise(step.operation):
+        return depthwise.depthwise
+    return winograd.winograd if winograd.pays(cpu, step) else dense.dense
+
+
 def _map(layout: Layout, view: p.View) -> Map:
     grid, size = layout.grid(view), p.size(layout.tensors, view)
     return Map(int(layout.offsets(view)[0]), grid.cell, grid.row, grid.plane, *size, p.channels(view))
@@ -90,8 +97,7 @@ class _Module:
     def add_step(self, step: Step) -> list[Call]:
         """The step's kernel, then one for each border that its results need."""
         operation, layout = step.operation, self._layout
-        is_depthwise = isinstance(operation, p.Conv) and p.is_depthwise(operation)
-        emit = depthwise.depthwise if is_depthwise else _KERNELS[type(operation)]
+        emit = _kernel_for(self._cpu, step)
         rows = attention.tile_count(self._cpu, step) if isinstance(operation, p.Attention) else step.shape[0]
         views = [*p.sources(operation), *step.loads, *(whole(layout.tensors, tensor) for tensor in step.written)]
         call = self.add(step.name, partial(emit, step=step), rows)._replace(

@@ -126,7 +126,7 @@ class _Checker:
         self._written |= targets
 
     def _operation(self, operation: Any, shape: tuple[int, int, int]) -> None:
-        _require(isinstance(operation, p.Operation.__args__), "its operation is unknown")  # type: ignore[attr-defined]
+        _require(isinstance(operation, p.OPERATIONS), "its operation is unknown")
         height, width, depth = [self.view(view) for view in p.sources(operation)][-1]
         if isinstance(operation, p.Conv):
             self._conv(operation, shape)

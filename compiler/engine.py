@@ -160,7 +160,7 @@ class Session:
             taps = 1 if (width, height) == (columns, rows) and pixels is frame else TAPS[interpolation]
             self._call((*source, *placement, taps, across.address, down.address, across.span), score, floor, iou, moved)
         total, (xyxy, scores, labels, numbers, extra) = self._boxes
-        count = total[0]
+        count = total.item()
         return Boxes(
             xyxy[:count].copy(),
             scores[:count].copy(),
@@ -245,7 +245,7 @@ class Session:
         blocks = np.ndarray(shape, np.float32, self._arena, place.origin, (place.row, place.cell, place.plane, 4))
         return np.ascontiguousarray(blocks.copy().reshape(*shape[:2], -1)[..., : place.channels])
 
-    def _box_arrays(self, at: Results) -> tuple[memoryview, list[np.ndarray]]:
+    def _box_arrays(self, at: Results) -> tuple[np.ndarray, list[np.ndarray]]:
         forms = (
             (at.xyxy, np.float32, (4,)),
             (at.scores, np.float32, ()),
@@ -254,7 +254,7 @@ class Session:
             (at.extra, np.float32, (at.extra_width,)),
         )
         arrays = [np.ndarray((at.capacity, *shape), dtype, self._arena, offset) for offset, dtype, shape in forms]
-        return self._header[at.total : at.total + 8].cast("q"), arrays  # type: ignore[return-value]
+        return self._arena[at.total : at.total + 8].view(np.int64), arrays
 
 
 def _packed(frame: np.ndarray) -> np.ndarray:

@@ -28,10 +28,9 @@ from edgewright.compiler.program import ProgramError
 SIGNATURE = b"EWPROG\0\1"
 MAX_JSON = 32 << 20
 _DTYPES = {"uint8": "u1", "int8": "i1", "float32": "<f4"}
-_OPERATIONS = (p.Conv, p.MaxPool, p.Mean, p.Resize, p.DepthToSpace, p.Attention)
 _RECORDS = {
     kind.__name__: kind
-    for kind in (p.Program, p.Tensor, p.Part, p.Stage, p.Store, p.Output, p.Decoder, p.Level, *_OPERATIONS)
+    for kind in (p.Program, p.Tensor, p.Part, p.Stage, p.Store, p.Output, p.Decoder, p.Level, *p.OPERATIONS)
 }
 
 

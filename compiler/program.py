@@ -10,7 +10,7 @@ leaving out cells that cannot become boxes.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple, Sequence, Tuple, Union
+from typing import NamedTuple, Sequence, Tuple, Union, get_args
 
 import numpy as np
 
@@ -116,6 +116,7 @@ class Attention:
 
 
 Operation = Union[Conv, MaxPool, Mean, Resize, DepthToSpace, Attention]
+OPERATIONS = get_args(Operation)
 
 
 class Store(NamedTuple):

@@ -35,8 +35,10 @@ class X86(Cpu):
         return total.function.call(f"llvm.x86.avx512.vpdpbusd.{self.lanes * 32}", self.integers, total, *operands)
 
     def dot_words(self, total: Value, left: Value, right: Value) -> Value:
-        name = "pmaddw.d" if self._wide else "pmadd.wd"
-        return total + self._call(name, self.integers, left.view(self.words), right.view(self.words))
+        operands = left.view(self.words), right.view(self.words)
+        if self.saturates_pairs:
+            return total + self._call("pmadd.wd", self.integers, *operands)
+        return total.function.call(f"llvm.x86.avx512.vpdpwssd.{self.lanes * 32}", self.integers, total, *operands)
 
     def multiply_fractions(self, left: Value, right: Value) -> Value:
         return self._call("pmul.hr.sw", self.words, left, right)

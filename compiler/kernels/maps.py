@@ -60,10 +60,9 @@ def bilinear(k: Kernel, step: Step) -> None:
             for x, cells in k.tiles(step.shape[1]):
                 results = []
                 for column in (x + cell for cell in range(cells)):
-                    sides = left[column], right[column]
-                    upper, lower = ([k.read_floats(row + side, grid) for side in sides] for row in rows)
-                    share = across + column * 4
-                    results.append(mix(mix(*upper, share), mix(*lower, share), down + y * 4) - offset)  # type: ignore[call-arg]
+                    ends = [[k.read_floats(row + side[column], grid) for side in (left, right)] for row in rows]
+                    upper, lower = (mix(first, second, across + column * 4) for first, second in ends)
+                    results.append(mix(upper, lower, down + y * 4) - offset)
                 writer.write(y, x, results)
 
 

@@ -64,8 +64,8 @@ def max_pool(k: Kernel, step: Step) -> None:
     margin = round_up(pool.pads[1], QUAD)
     length = round_up(margin + max(width, step.shape[1] * stride) + pool.kernel[1] + (QUAD + 1) * stride, QUAD)
     k.scratch_size = length * grid.cell + LINE
-    with k.loop(0, length, QUAD) as x:
-        (k.scratch + x * grid.cell).store(lowest)
+    with k.loop(0, length, QUAD) as at:
+        (k.scratch + at * grid.cell).store(lowest)
 
     def largest(values: list[Value]) -> Value:
         best = values[0]
@@ -85,10 +85,10 @@ def max_pool(k: Kernel, step: Step) -> None:
             real = [i if i < count * lanes else best.count + i for i in range(best.count)]
             (k.scratch + (x + margin) * grid.cell).store(best.shuffle(real, lowest))
         row_out = target + block * grid.plane + y * grid.row
-        with k.loop(0, step.shape[1], cells) as x:
-            left = k.scratch + (x * stride + (margin - pool.pads[1])) * grid.cell
+        with k.loop(0, step.shape[1], cells) as first:
+            left = k.scratch + (first * stride + (margin - pool.pads[1])) * grid.cell
             best = largest([(left + column * grid.cell).load(loaded) for column in range(pool.kernel[1])])
-            (row_out + x * grid.cell).store(best.shuffle(kept))
+            (row_out + first * grid.cell).store(best.shuffle(kept))
 
 
 def border(k: Kernel, tensor: int) -> None:

@@ -108,7 +108,7 @@ def _pixels(k: Kernel, across: _Axis, x: Value, taps: int, picks: bool) -> Value
     sums = []
     for first in (x + index * count for index in range(4)):
         starts = [k.scratch + across.first(first + i) * 6 for i in range(1 if picks else count)]
-        total = k.value(1 << shift - 1, cpu.integers)
+        total = k.value(1 << (shift - 1), cpu.integers)
         for pair in range(taps // 2):
             if picks:
                 low, high = ((starts[0] + half * 4 * cpu.lanes).load(cpu.words) for half in (0, 1))

@@ -39,7 +39,7 @@ class Folder:
     def bytes(self, root: Expr, zero: np.ndarray) -> Expr:
         """`root + zero`, without the outer bounds that clipping to a byte makes needless."""
         node = self._scaled(root, _ONE, zero.astype(np.float64))
-        bounds = []
+        bounds: list[Expr] = []
         while node.op in ("minimum", "maximum") and node.args[1].op == "constant":
             node, bounds = node.args[0], [node, *bounds]
         for bound in bounds:
@@ -90,12 +90,15 @@ class Folder:
 
 
 def _shifted(term: _Term, amount: np.ndarray) -> _Term:
-    if not isinstance(term, Expr):
-        return term + amount
+    return _plus(term, amount) if isinstance(term, Expr) else term + amount
+
+
+def _plus(term: Expr, amount: np.ndarray) -> Expr:
+    """A formula plus a constant, which joins the constant at the end of its multiply-adds if there is one."""
     if term.op == "fma":
         inner = term.args[2]
-        moved = constant(inner.value + amount) if inner.op == "constant" else _shifted(inner, amount)
-        return Expr("fma", (*term.args[:2], moved))  # type: ignore[arg-type]
+        moved = constant(inner.value + amount) if inner.op == "constant" else _plus(inner, amount)
+        return Expr("fma", (*term.args[:2], moved))
     return _sum(term, amount)
 
 

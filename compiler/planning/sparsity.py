@@ -54,7 +54,7 @@ def needed_steps(
         _request(needs, view, None)
     for index, level in enumerate(decoder.levels if decoder else ()):
         _request(needs, level.box + level.classes + level.extra, Need(index, 0))
-    kept = []
+    kept: list[Step] = []
     for step in reversed(steps):
         if step.opens is None:
             step = replace(step, stores=tuple(store for store in step.stores if store.tensor in needs))

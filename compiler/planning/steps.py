@@ -72,6 +72,12 @@ def zeros(tensors: list[p.Tensor], view: p.View) -> np.ndarray | None:
     return np.concatenate(pieces) if len(pieces) == len(view) else None
 
 
+def on_blocks(view: p.View, lanes: int) -> bool:
+    """Whether each block of a view is a block of a tensor."""
+    edges = [part.start for part in view] + [part.stop for part in view[:-1]]
+    return not any(edge % lanes for edge in edges)
+
+
 def substitute(root: Expr, leaves: dict[Expr, Expr]) -> Expr:
     """A formula with some leaves replaced. `leaves` gains every step, so that later calls share them."""
     for node in walk([root]):
@@ -134,8 +140,7 @@ class Rewriter:
     def blocks(self, view: p.View) -> p.View:
         """A view with the same values and one type, each of whose blocks is a block of a tensor."""
         view = self._uniform(view)
-        edges = [part.start for part in view] + [part.stop for part in view[:-1]]
-        return self.single(view) if any(edge % self._lanes for edge in edges) else view
+        return view if on_blocks(view, self._lanes) else self.single(view)
 
     def _uniform(self, view: p.View) -> p.View:
         """A view of one type, with neighbouring parts joined, and without the input, whose pixels are packed."""
@@ -194,7 +199,7 @@ class Rewriter:
         """Add an operation whose kernel applies no formula. Its result has the zero points `zero`."""
         target = self.tensors[stores[0].tensor]
         zero = None if zero is None else zero[: target.channels]
-        same_type = target.zero is zero or np.array_equal(target.zero, zero)  # type: ignore[arg-type]
+        same_type = target.zero is zero if zero is None or target.zero is None else (target.zero == zero).all()
         # Attention is not shared out by rows, so it could not be followed by a border.
         if len(stores) == 1 and stores[0].value.op == "result" and same_type and not isinstance(operation, p.Attention):
             self._append(operation, stores)

@@ -29,7 +29,7 @@ def share(task: Sequence[Call], threads: int) -> list[list[Piece]]:
 def _piece(call: Call, thread: int, threads: int, strip: int, strips: int) -> list[Piece]:
     # Rounding up gives a lone row to the first thread.
     first, last = (-(-call.rows * index // threads) for index in (thread, thread + 1))
-    # Strips have even heights, since some kernels take two rows at once.
-    height = -(-(last - first) // (2 * strips)) * 2
+    # Some kernels take two or four rows at once.
+    height = -(-(last - first) // (4 * strips)) * 4
     start, stop = first + strip * height, min(last, first + (strip + 1) * height)
     return [Piece(call, start, stop)] if start < stop else []

@@ -24,7 +24,10 @@ _Word = ctypes.c_void_p
 _new_lock = ctypes.PYFUNCTYPE(_Word)(("PyThread_allocate_lock", ctypes.pythonapi))
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, _Word, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
 _release = ctypes.PYFUNCTYPE(None, _Word)(("PyThread_release_lock", ctypes.pythonapi))
-_yield = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+if sys.platform == "win32":
+    _yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield = ctypes.CDLL(None).sched_yield
 
 
 def usable_cores() -> int:
@@ -51,7 +54,7 @@ class Team:
         self.process = os.getpid()
         self.words = words = allocate(8 * c.size(threads)).view(np.int64)
         for index, function in ((c.ACQUIRE, _acquire), (c.RELEASE, _release), (c.YIELD, _yield)):
-            words[index] = ctypes.cast(function, _Word).value
+            words[index] = ctypes.cast(function, _Word).value or 0
         words[list(settings)] = list(settings.values())
         words[c.THREADS] = threads
         self.address = words.ctypes.data

@@ -46,6 +46,20 @@ def test_dense_convolutions(compare, seed):
 
 
 @seeds
+def test_winograd_convolutions_are_exact(compare, seed, monkeypatch):
+    monkeypatch.setattr("edgewright.compiler.kernels.winograd._is_faster", lambda *_: True)
+    m = Maker(seed)
+    sources = [m.noise(m.between(1, 70)), m.noise(32) + m.noise(m.between(1, 20))]
+    views = [m.conv(source, m.between(1, 90), (3, 3), pads=m.pair(0, 1, 1, 2)) for source in sources]
+    # The largest sums that it takes, and then some that it must leave to the dense kernel.
+    for channels in (112, 128):
+        full = m.add(None, (*m.size(views[0]), channels), constant(255), zero=np.zeros(channels, np.uint8))
+        conv = p.Conv(full, np.full((2, channels, 3, 3), -128, np.int8), pads=(1, 1))
+        views.append(m.add(conv, (*m.size(full), 2), floats=True))
+    compare(m, views)
+
+
+@seeds
 def test_depthwise_convolutions(compare, seed):
     m = Maker(seed)
     sources = [(p.Part(p.IMAGE, 0, 3),), *(m.view(m.between(1, 50), floats) for floats in (False, False, True, None))]
