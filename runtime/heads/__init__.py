@@ -15,9 +15,32 @@ from typing import Any
 import numpy as np
 
 from edgewright.runtime.errors import one_of
-from edgewright.runtime.heads._kind import INPUT_AS_ANCHOR, NO_ANCHORS, Convention, HeadKind, Priors, logit
+from edgewright.runtime.heads._kind import (
+    BACKGROUND_FIRST,
+    BACKGROUND_LAST,
+    FROM_ONE,
+    INPUT_AS_ANCHOR,
+    NO_ANCHORS,
+    Convention,
+    HeadKind,
+    Priors,
+    logit,
+)
 
-__all__ = ["CONVENTIONS", "KINDS", "NO_ANCHORS", "Convention", "Head", "boxes", "gate_floor", "priors", "scores"]
+__all__ = [
+    "BACKGROUND_FIRST",
+    "BACKGROUND_LAST",
+    "CONVENTIONS",
+    "FROM_ONE",
+    "KINDS",
+    "NO_ANCHORS",
+    "Convention",
+    "Head",
+    "boxes",
+    "gate_floor",
+    "priors",
+    "scores",
+]
 
 KINDS: dict[str, HeadKind] = {
     module.name: importlib.import_module(f"{__name__}.{module.name}").KIND

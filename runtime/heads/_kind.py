@@ -14,6 +14,7 @@ from typing import Callable, Mapping, NamedTuple
 import numpy as np
 
 NO_ANCHORS, LISTED_ANCHORS, INPUT_AS_ANCHOR = "none", "listed", "input"
+BACKGROUND_FIRST, FROM_ONE, BACKGROUND_LAST = "background first", "from one", "background last"
 
 
 class Priors(NamedTuple):
@@ -58,6 +59,11 @@ class HeadKind:
     """Or `LISTED_ANCHORS`, which each model has its own of; or `INPUT_AS_ANCHOR`, for sizes that are shares of it."""
     distances: bool = False
     """Whether a box is four distances from a point. Each may be given as bins, and the point's offset varies."""
+    sigmoid_boxes: bool = False
+    """Whether other tools' exports may end after a sigmoid over the box channels, with the rest of the decode left."""
+    class_numberings: tuple[str, ...] = ()
+    """How other tools' exports may number the classes, if not from 0: `BACKGROUND_FIRST`, `BACKGROUND_LAST`, or
+    `FROM_ONE`, where 0 is unused but is no background."""
     raw_outputs: tuple[str, ...] = ()
     """How to recognise it in an ONNX file that has no decode of its own: patterns over a level's channels.
 

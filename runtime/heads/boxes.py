@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgewright.runtime.heads._kind import HeadKind, Priors, class_score
+from edgewright.runtime.heads._kind import BACKGROUND_FIRST, BACKGROUND_LAST, HeadKind, Priors, class_score
 
 
 def _boxes(box: np.ndarray, priors: Priors) -> np.ndarray:
     return box
 
 
-KIND = HeadKind(_boxes, class_score, gridded=False)
+KIND = HeadKind(_boxes, class_score, gridded=False, class_numberings=(BACKGROUND_FIRST, BACKGROUND_LAST))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from edgewright.runtime.heads._kind import (
+    BACKGROUND_LAST,
     INPUT_AS_ANCHOR,
     Convention,
     HeadKind,
@@ -25,5 +26,6 @@ KIND = HeadKind(
     softmax=True,
     gridded=False,
     anchors=INPUT_AS_ANCHOR,
+    class_numberings=(BACKGROUND_LAST,),
     conventions={"detr": Convention("rgb", "imagenet", "stretch", 114, "linear", 1.0)},
 )

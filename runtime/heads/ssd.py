@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from edgewright.runtime.heads._kind import (
+    BACKGROUND_FIRST,
     LISTED_ANCHORS,
     Convention,
     HeadKind,
@@ -28,5 +29,6 @@ KIND = HeadKind(
     background_score,
     softmax=True,
     anchors=LISTED_ANCHORS,
+    class_numberings=(BACKGROUND_FIRST,),
     conventions={"ssd": Convention("rgb", "-1-1", "stretch", 114, "linear", 0.45, 0.5)},
 )

@@ -18,5 +18,6 @@ KIND = HeadKind(
     objectness_score,
     objectness=True,
     anchors=LISTED_ANCHORS,
+    sigmoid_boxes=True,
     conventions={"yolov5": Convention("rgb", "0-1", "letterbox", 114, "linear", 0.6)},
 )
