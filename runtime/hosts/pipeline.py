@@ -14,13 +14,16 @@ import numpy as np
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.engines import Engine
 from edgewright.runtime.errors import EngineError, gist
-from edgewright.runtime.hosts.base import Program, Stage
+from edgewright.runtime.forking import keep_forever
+from edgewright.runtime.hosts.base import Program, Stage, Threads
 from edgewright.runtime.inference.pipeline import MISFITS, SETUP, Pipeline, Select, guarded
 from edgewright.runtime.inference.preprocess import InputShape
 from edgewright.runtime.spec import HOSTS, Spec
 
 
 class HostPipeline(Pipeline):
+    """Runs a host program on each frame. Every frame in flight gets a program instance of its own."""
+
     def __init__(
         self,
         spec: Spec,
@@ -28,11 +31,20 @@ class HostPipeline(Pipeline):
         load: Callable[[int], Engine],
         tables: Mapping[str, np.ndarray],
         watch: Callable[[str, np.ndarray], object] | None = None,
+        threads: int = 0,
     ) -> None:
-        """`load` gives the engine of a stage, by index. `watch` is shown what each stage is given."""
+        """`load` gives the engine of a stage, by index. `watch` is called with each stage's name and input.
+
+        `threads` limits the program's own parallel work, and 0 is OpenCV's count.
+        """
         assert spec.host
         super().__init__(spec, [InputShape(spec.input.width, spec.input.height)], load)
-        self._kind, self._stages, self._tables, self._watch = spec.host.kind, stages, tables, watch
+        self._kind = spec.host.kind
+        self._stages = stages
+        self._tables = tables
+        self._watch = watch
+        self._thread_limit = threads
+        self._threads = Threads(threads)
         self._labels = np.array(spec.host.labels or range(len(spec.names)), np.int64)
         self._programs: list[Program] = []
         if not stages:
@@ -43,7 +55,9 @@ class HostPipeline(Pipeline):
         self, frame: np.ndarray, score: float, iou: float | None = None, select: Select | None = None
     ) -> tuple[Detections, tuple[float, ...]]:
         """All of the program's own work counts as decoding, but for its last NMS."""
-        start, iou = perf_counter(), self.spec.iou if iou is None else iou
+        start = perf_counter()
+        if iou is None:
+            iou = self.spec.iou
         try:
             program = self._program(*frame.shape[:2])
             found = program.find(frame, score)
@@ -54,8 +68,8 @@ class HostPipeline(Pipeline):
                 found = (select or program.suppress)(found, iou)
             suppressing = perf_counter() - decoded
             if len(found):
-                own = (found.labels[:, None] == self._labels).argmax(1)
-                found = program.finish(replace(found, labels=own))
+                model_labels = (found.labels[:, None] == self._labels).argmax(1)
+                found = program.finish(replace(found, labels=model_labels))
                 found = replace(found, labels=self._labels[found.labels])
         except (*MISFITS, cv2.error) as error:
             raise EngineError(
@@ -78,7 +92,17 @@ class HostPipeline(Pipeline):
                 self.sizes[0] = height, width
                 # A program sees all of the model's classes, and by number only.
                 spec = replace(self.spec, names=tuple(map(str, range(len(self._labels)))))
-                return importlib.import_module(f"{__package__}.{HOSTS[self._kind]}").PROGRAM(spec, stages, self._tables)
+                module = importlib.import_module(f"{__package__}.{HOSTS[self._kind]}")
+                program = module.PROGRAM(spec, stages, self._tables)
+                program.threads = self._threads
+                return program
+
+    def _forget_engines(self) -> None:
+        super()._forget_engines()  # type: ignore[misc]
+        keep_forever(self._programs)
+        self._programs = []
+        # A thread that is gone may have held a permit.
+        self._threads = Threads(self._thread_limit)
 
     def _stage(self, index: int, name: str) -> Stage:
         session = self.engine(index).session()

@@ -73,7 +73,7 @@ class Rcnn(Program):
 
     def find(self, frame: np.ndarray, score: float) -> Detections:
         frame, back = within(np.ascontiguousarray(frame), self.spec.input)
-        xyxy = selective.regions(frame, self._options.search)
+        xyxy = selective.regions(frame, self._options.search, self.threads)
         xyxy = xyxy[selective.likeliest(xyxy, self._options.proposals)]
         outputs = self._judged(frame, xyxy)
         scores = (as_scores if self._options.svm else pooling.probabilities)(outputs["class"])

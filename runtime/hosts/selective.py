@@ -7,9 +7,9 @@ from typing import Any
 import cv2
 import numpy as np
 
+from edgewright.runtime.hosts.base import Threads
 from edgewright.runtime.hosts.opencv import contrib
 from edgewright.runtime.inference.nms import areas
-from edgewright.runtime.inference.pipeline import overlapped
 
 MAX_SIDE, MAX_PROPOSALS = 512, 5000
 _SPACES = (cv2.COLOR_BGR2HSV, cv2.COLOR_BGR2Lab)
@@ -23,13 +23,13 @@ def segmentation() -> Any:
     return contrib("ximgproc.segmentation")
 
 
-def regions(frame: np.ndarray, side: int) -> np.ndarray:
+def regions(frame: np.ndarray, side: int, threads: Threads | None = None) -> np.ndarray:
     """The box of every region, in whole pixels, from a search of the frame shrunk to `side`. Least area first."""
     size = np.array(frame.shape[1::-1])
     shrunk = np.maximum(1, (size * min(1, side / size.max())).round().astype(int))
     small = cv2.resize(frame, tuple(shrunk.tolist()), interpolation=cv2.INTER_AREA)
-    # The colour spaces owe each other nothing, and OpenCV would take them in turn.
-    found = overlapped(lambda space: _searched(cv2.cvtColor(small, space), side), _SPACES, cv2.getNumThreads() or 1)
+    # The colour spaces are independent, and OpenCV would search them one after the other.
+    found = (threads or Threads()).map(lambda space: _searched(cv2.cvtColor(small, space), side), _SPACES)
     corners = np.concatenate(list(found)).cumsum(1) * size / shrunk
     # OpenCV shuffles them with C's rand(). Only the set can be relied on.
     xyxy = np.unique(corners.round().reshape(-1, 4).astype(np.float32), axis=0)

@@ -19,7 +19,6 @@ from edgewright.runtime.hosts.classical.gradients import CELL, DEPTH, MAX_BLOCKS
 from edgewright.runtime.hosts.margins import as_margin, as_scores
 from edgewright.runtime.hosts.opencv import contrib
 from edgewright.runtime.inference.nms import nms
-from edgewright.runtime.inference.pipeline import overlapped
 from edgewright.runtime.spec import Spec
 
 FINEST, STEP, IOU = 0.5, 2 ** (1 / 6), 0.3
@@ -64,8 +63,7 @@ class Hog(Program):
         least = min(0, as_margin(score / _LONE)) if score < _LONE else 0
         search = partial(self._search, frame, least if self._stock else as_margin(score))
         pyramid = levels(frame, list(self._shapes.values()), *(_STOCK_PYRAMID if self._stock else PYRAMID))
-        threads = cv2.getNumThreads()
-        parts = overlapped(search, pyramid, threads) if threads > 1 else map(search, pyramid)
+        parts = self.threads.map(search, pyramid)
         # Until here, scores are margins.
         found = Detections.join([part for level in parts for part in level])[:_MAX_WINDOWS]
         found = _as_opencv(found) if self._stock else replace(found, scores=as_scores(found.scores))
