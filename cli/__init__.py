@@ -5,6 +5,7 @@ Everything heavy is imported inside a command, so that `--help` is quick and a d
 
 from __future__ import annotations
 
+import io
 import signal
 import sys
 from typing import Any
@@ -18,6 +19,8 @@ BAD_INPUT, INTERRUPTED = 2, 130
 
 
 class _Group(click.Group):
+    """Turns the errors that a user can mend into one line and an exit status."""
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -25,7 +28,7 @@ class _Group(click.Group):
             click.echo("Interrupted.", err=True)
             context.exit(INTERRUPTED)
         except Exception as error:
-            # By module name: importing the class would import OpenCV, whose absence may be the very error.
+            # Importing the class would import OpenCV, whose absence may be the very error, so the name is compared.
             ours = type(error).__module__ == "edgewright.runtime.errors"
             if not ours and not (isinstance(error, OSError) and error.filename):
                 raise
@@ -43,6 +46,11 @@ def command() -> None:
 
 
 def main() -> None:
+    """The entry point of the `edgewright` command."""
+    for stream in (sys.stdout, sys.stderr):
+        # A class name may have letters that the locale's encoding lacks.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     # Unwind as on Ctrl-C, so that no half-written folder is left.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     command(prog_name="edgewright")

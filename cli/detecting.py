@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import logging
 from contextlib import contextmanager
-from typing import Any, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Iterator
 
 import click
 
 from edgewright.cli import options
 
+if TYPE_CHECKING:
+    from edgewright.runtime import Detector
+
 
 def scores(text: str) -> float | dict[str, float]:
-    """`0.3`, or `0.3,person=0.5`."""
+    """Parse `--score`: `0.3`, or `0.3,person=0.5`."""
     pairs = [word.rpartition("=") for word in options.words(text)]
     try:
         by_name = {name.strip() or "*": float(value) for name, _, value in pairs}
@@ -25,7 +28,7 @@ def _tile(text: str) -> int | tuple[int, int]:
     return int(text) if text.strip().isdecimal() else options.size(text)
 
 
-_DETECTOR = (
+detector = options.combined(
     options.target,
     click.option(
         "--score", type=scores, default="0.25", show_default=True, metavar="N[,NAME=N]", help="The lowest to keep."
@@ -40,10 +43,31 @@ _DETECTOR = (
 )
 
 
-def detector(function: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_DETECTOR):
-        function = option(function)
-    return function
+@contextmanager
+def opened(**arguments: Any) -> Iterator[Detector]:
+    """Open a `Detector` whose log goes to standard error.
+
+    The process is ours here, so `--threads` also sets OpenCV's own count, which is all that a cascade follows.
+    """
+    from edgewright.runtime import Detector
+
+    with _logged(), Detector(**arguments) as detector, _opencv_threads(arguments["threads"]):
+        yield detector
+
+
+@contextmanager
+def _opencv_threads(count: int) -> Iterator[None]:
+    import cv2
+
+    before = cv2.getNumThreads()
+    if not 0 < count < before:
+        yield
+        return
+    cv2.setNumThreads(count)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)
 
 
 class _Echo(logging.Handler):
@@ -52,8 +76,9 @@ class _Echo(logging.Handler):
 
 
 @contextmanager
-def logged() -> Iterator[None]:
-    log, handler = logging.getLogger("edgewright"), _Echo()
+def _logged() -> Iterator[None]:
+    log = logging.getLogger("edgewright")
+    handler = _Echo()
     level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING
 
 import click
+
+from edgewright.cli import options
 
 if TYPE_CHECKING:
     from edgewright.verify import Report
@@ -16,7 +18,7 @@ pictures = click.option(
 
 
 def _replaceable(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
-    """Checked now, and not after minutes of work."""
+    """Refuse a path that cannot be written now, and not after minutes of work."""
     if path:
         from edgewright.verify.report import check_replaceable
 
@@ -24,15 +26,15 @@ def _replaceable(_context: click.Context, _option: click.Parameter, path: Path |
     return path
 
 
-def for_ci(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`--junit` and `--markdown`, whose values go to `write`."""
-    for name, kind in (("--markdown", "a Markdown summary"), ("--junit", "JUnit XML")):
-        path, told = click.Path(dir_okay=False, path_type=Path), f"Write the verdict as {kind} too."
-        function = click.option(name, type=path, callback=_replaceable, help=told)(function)
-    return function
+_FILE = click.Path(dir_okay=False, path_type=Path)
+for_ci = options.combined(
+    click.option("--junit", type=_FILE, callback=_replaceable, help="Write the verdict as JUnit XML too."),
+    click.option("--markdown", type=_FILE, callback=_replaceable, help="Write the verdict as a Markdown summary too."),
+)
 
 
 def write(report: Report, junit: Path | None, markdown: Path | None) -> None:
+    """Write the files that the options of `for_ci` ask for."""
     from edgewright.verify.report import write_junit, write_markdown
 
     if junit:

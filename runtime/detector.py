@@ -9,7 +9,7 @@ import threading
 import weakref
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Sequence, overload
+from typing import Any, Iterable, Iterator, overload
 
 import numpy as np
 
@@ -17,15 +17,25 @@ from edgewright.runtime.bundle import watch as watching
 from edgewright.runtime.bundle.result import Result
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import ClosedError, InputError
+from edgewright.runtime.forking import after_fork
 from edgewright.runtime.inference.filtering import SCORE, BoxFilter, Classes, FilterOptions, Score
 from edgewright.runtime.inference.pipeline import overlapped
 from edgewright.runtime.inference.tiles import MIN_SIDE
-from edgewright.runtime.io.frames import Frame, as_bgr
+from edgewright.runtime.io.frames import Frame, as_bgr, width_and_height
 from edgewright.runtime.loaded import Loaded
 from edgewright.runtime.spec import COLORS
 from edgewright.runtime.streams import Sources, Stream, plan
 
 _log = logging.getLogger("edgewright")
+
+
+class _Origin:
+    """The folder that a bundle came from. The watching thread holds this, so it keeps no `Detector` alive."""
+
+    def __init__(self, folder: Path, watch: bool) -> None:
+        self.folder = folder
+        self.stamp = watching.stamp(folder) if watch else []
+        """The state of the folder's files just before they were last loaded."""
 
 
 class Detector:
@@ -47,8 +57,10 @@ class Detector:
         verified: bool = False,
         watch: bool = False,
     ) -> None:
-        """Boxes below `score` are dropped: one number, or one for each class by name and `"*"` for the others.
+        """Open the bundle in a folder. Raises a BundleError or an EngineError if nothing in it can run here.
 
+        target: which of the bundle's targets to run. By default, the one that suits this device.
+        score: the lowest score to keep: one number, or one for each class by name and `"*"` for the others.
         iou: overrides the model's own NMS threshold.
         classes: the only classes to report, by name or label.
         agnostic: boxes of different classes suppress each other too.
@@ -63,23 +75,32 @@ class Detector:
             raise InputError(f"color must be bgr or rgb, not {color!r}")
         if not isinstance(threads, int) or threads < 0:
             raise InputError(f"threads must be 0 or more, not {threads!r}")
-        self._color, self._tile, self._opening = color, _tile_size(tile), (target, threads, verified)
-        # A list, so that the watcher can follow it without keeping this object alive.
-        self._folder = folder = [Path(bundle).absolute()]
-        stamp = watching.stamp(folder[0]) if watch else []
-        loaded = watching.one_version(folder[0], lambda: Loaded(bundle, *self._opening))
-        rules = loaded.rules(FilterOptions(score, iou, None, agnostic, soft).but(None, classes))
-        # One attribute, read once for each frame, so that no frame mixes two bundles.
-        self._state: tuple[Loaded, BoxFilter] | None = loaded, rules
-        self._changing, self._closed = threading.RLock(), threading.Event()
+        self._color = color
+        self._tile = None if tile is None else width_and_height("tile", tile, MIN_SIDE)
+        self._load = functools.partial(Loaded, target=target, threads=threads, verified=verified)
+        self._watch = watch
+        self._origin = _Origin(Path(bundle).absolute(), watch)
+        loaded = watching.one_version(self._origin.folder, lambda: self._load(bundle))
+        box_filter = loaded.rules(FilterOptions(score, iou, None, agnostic, soft).overridden(None, classes))
+        # This is one attribute, read once for each frame, so that no frame mixes two bundles.
+        self._state: tuple[Loaded, BoxFilter] | None = loaded, box_filter
+        self._start()
+        after_fork(self._start)
+
+    def _start(self) -> None:
+        """Make what belongs to one process: the locks, the set of streams and the watching thread."""
+        self._changing = threading.RLock()
+        self._closed = threading.Event()
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
-        if watch:
+        if self._watch and self._state is not None:
             weakref.finalize(self, self._closed.set)
-            arguments = lambda: folder[0], stamp, weakref.WeakMethod(self.reload), self._closed
+            origin = self._origin
+            arguments = lambda: origin.folder, origin.stamp, weakref.WeakMethod(self.reload), self._closed
             threading.Thread(target=watching.watch, args=arguments, name="edgewright-watch", daemon=True).start()
 
     @property
     def names(self) -> list[str]:
+        """The names of the bundle's classes, which labels index."""
         return self._open()[0].names
 
     @property
@@ -99,19 +120,21 @@ class Detector:
 
     @property
     def score(self) -> Score:
+        """The lowest score to keep. It may be set while other threads detect."""
         return self._open()[1].options.score
 
     @score.setter
     def score(self, score: Score) -> None:
-        self._wish(score=score)
+        self._set_filter_options(score=score)
 
     @property
     def iou(self) -> float | None:
+        """The NMS threshold, or None for the model's own. It may be set while other threads detect."""
         return self._open()[1].iou
 
     @iou.setter
     def iou(self, iou: float | None) -> None:
-        self._wish(iou=iou)
+        self._set_filter_options(iou=iou)
 
     @overload
     def __call__(self, frame: Frame, *, score: Score | None = ..., classes: Classes | None = ...) -> Detections: ...
@@ -126,7 +149,8 @@ class Detector:
 
         A list of them, or an array of [frames, height, width, 3], gives a list.
         """
-        if frame.ndim == 4 if isinstance(frame, np.ndarray) else isinstance(frame, (list, tuple)):
+        is_batch = frame.ndim == 4 if isinstance(frame, np.ndarray) else isinstance(frame, (list, tuple))
+        if is_batch:
             return list(self.map(frame, score=score, classes=classes))
         return self.detect(frame, score, classes)
 
@@ -138,11 +162,11 @@ class Detector:
         crowded: bool = False,
         color: str | None = None,
     ) -> Detections:
-        """One frame. With `crowded` it shares the cores with other threads' frames, for a higher total rate."""
-        loaded, rules = self._state or self._open()
+        """Detect in one frame. With `crowded` it shares the cores with other frames, for a higher total rate."""
+        loaded, box_filter = self._state or self._open()
         if score is not None or classes is not None:
-            rules = loaded.rules(rules.options.but(score, classes))
-        return loaded.detect(as_bgr(frame, color or self._color), rules, self._tile, crowded)
+            box_filter = loaded.rules(box_filter.options.overridden(score, classes))
+        return loaded.detect(as_bgr(frame, color or self._color), box_filter, self._tile, crowded)
 
     def map(
         self, frames: Iterable[Frame], *, score: Score | None = None, classes: Classes | None = None
@@ -151,14 +175,14 @@ class Detector:
 
         A few frames are read ahead, so an array may not be reused until its result has come.
         """
-        wanted = FilterOptions().but(None, classes).classes
+        wanted = FilterOptions().overridden(None, classes).classes
         return overlapped(lambda frame: self.detect(frame, score, wanted, crowded=True), frames, self.workers)
 
     def stream(self, source: Sources, *, wait: bool = False, timeout: float = 5.0) -> Stream:
         """Detect in a file, folder, camera, URL or GStreamer pipeline; or in a list of them, or a dict by name.
 
         A file loses no frame. A live source gives its newest frame, and is opened again when it ends or gives nothing
-        for `timeout` seconds. If no source opens at the first try, that is an error, unless told to `wait`.
+        for `timeout` seconds. If no source opens at the first try, that is an error, unless `wait` is set.
         """
         stream = Stream(plan(source), functools.partial(self.detect, color="bgr"), self.workers, wait, timeout)
         self._streams.add(stream)
@@ -170,11 +194,15 @@ class Detector:
         The new one is checked, built and run first. If that raises, the old one stays in use.
         """
         with self._changing:
-            (old, rules), folder = self._open(), self._folder[0] if bundle is None else Path(bundle).absolute()
-            new = watching.one_version(folder, lambda: Loaded(folder, *self._opening))
-            rules = new.rules(rules.options)
+            old, box_filter = self._open()
+            folder = self._origin.folder if bundle is None else Path(bundle).absolute()
+            stamp = watching.stamp(folder) if self._watch else []
+            new = watching.one_version(folder, lambda: self._load(folder))
+            box_filter = new.rules(box_filter.options)
             new.warm(old)
-            self._state, self._folder[0] = (new, rules), folder
+            self._state = new, box_filter
+            self._origin.folder = folder
+            self._origin.stamp = stamp
         _log.info("Loaded %s: %s %s, %s", folder, new.result.engine, new.result.precision, new.result.verdict)
 
     def warm(self) -> None:
@@ -182,7 +210,7 @@ class Detector:
         self._open()[0].warm()
 
     def close(self) -> None:
-        """End this detector's streams, and let go of its engines. Frames in flight finish."""
+        """End this detector's streams, and free its engines. Frames in flight finish."""
         self._closed.set()
         for stream in list(self._streams):
             stream.close()
@@ -198,19 +226,10 @@ class Detector:
     def _open(self) -> tuple[Loaded, BoxFilter]:
         state = self._state
         if state is None:
-            raise ClosedError(f"{self._folder[0]}: its Detector is closed")
+            raise ClosedError(f"{self._origin.folder}: its Detector is closed")
         return state
 
-    def _wish(self, **changes: Any) -> None:
+    def _set_filter_options(self, **changes: Any) -> None:
         with self._changing:
-            loaded, rules = self._open()
-            self._state = loaded, loaded.rules(replace(rules.options, **changes))
-
-
-def _tile_size(tile: int | Sequence[int] | None) -> tuple[int, int] | None:
-    if tile is None:
-        return None
-    sides = np.ravel(tile)
-    if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or sides.min() < MIN_SIDE:
-        raise InputError(f"tile is a side, or a width and a height, of at least {MIN_SIDE} pixels, not {tile!r}")
-    return int(sides[0]), int(sides[-1])
+            loaded, box_filter = self._open()
+            self._state = loaded, loaded.rules(replace(box_filter.options, **changes))

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import InputError
-from edgewright.runtime.io.frames import Frame, as_bgr
+from edgewright.runtime.io.frames import Frame, as_bgr, width_and_height
 
 ARCFACE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
 """InsightFace's template, at 112 by 112: the eyes, the nose and the corners of the mouth, from the left."""
@@ -17,7 +17,7 @@ _SIDE, _MAX_SIDE = 112, 4096
 
 
 def similarity(points: Any, template: Any) -> np.ndarray:
-    """The turn, scale and shift that bring [..., points, 2] nearest to the template, as matrices [..., 2, 3].
+    """The rotation, scale and shift that bring [..., points, 2] nearest to the template, as matrices [..., 2, 3].
 
     In the complex plane that is a straight line fitted by least squares, which cannot reflect.
     """
@@ -36,23 +36,21 @@ def similarity(points: Any, template: Any) -> np.ndarray:
 
 
 def align(frame: Frame, faces: Detections | Any, size: int | Sequence[int] = _SIDE, template: Any = None) -> np.ndarray:
-    """Each face, upright: uint8 [faces, height, width, 3], and black beyond the frame's edges.
+    """Crop each face, aligned to the template: uint8 [faces, height, width, 3], and black beyond the frame's edges.
 
     frame: an array keeps its order of colours. A file or a PIL image gives BGR.
     faces: the frame's `Detections`, or landmarks as [faces, points, 2].
     size: a side, or a width and a height.
-    template: where the landmarks belong, in pixels of the result. By default `ARCFACE`, fitted to the height.
+    template: where the landmarks belong, in pixels of the result. By default `ARCFACE`, scaled to the height.
     """
-    sides = np.ravel(size)
-    if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or not 0 < sides.min() <= sides.max() <= _MAX_SIDE:
-        raise InputError(f"size is a side, or a width and a height, from 1 to {_MAX_SIDE} pixels, not {size!r}")
-    width, height = int(sides[0]), int(sides[-1])
+    width, height = width_and_height("size", size, 1, _MAX_SIDE)
     if template is None:
         template = np.multiply(ARCFACE, height / _SIDE) + np.array([(width - height) / 2, 0])
-    pixels, points = as_bgr(frame, "bgr"), faces.landmarks if isinstance(faces, Detections) else faces
+    pixels = np.ascontiguousarray(as_bgr(frame, "bgr"))
+    points = faces.landmarks if isinstance(faces, Detections) else faces
     if not len(faces):
         return np.zeros((0, height, width, 3), np.uint8)
     if points is None:
         raise InputError("these detections have no landmarks, so their faces cannot be aligned")
-    matrices, pixels = similarity(points, template).reshape(-1, 2, 3), np.ascontiguousarray(pixels)
+    matrices = similarity(points, template).reshape(-1, 2, 3)
     return np.stack([cv2.warpAffine(pixels, matrix, (width, height)) for matrix in matrices])

@@ -5,11 +5,14 @@ from __future__ import annotations
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgewright.cli import options
+
+if TYPE_CHECKING:
+    from edgewright.verify.comparing.standings import Standings
 
 
 @click.command()
@@ -32,10 +35,9 @@ def compare(as_json: bool, entries: tuple[str, ...], **arguments: Any) -> None:
     from edgewright.cli import output
     from edgewright.runtime.bundle.manifest import MANIFEST
     from edgewright.verify.comparing import compare_bundles
-    from edgewright.verify.comparing.standings import COLUMNS
 
     def log(line: str) -> None:
-        click.echo(output.printable(line), err=True)
+        click.echo(options.printable(line), err=True)
 
     with output.progress() as progress:
         # A device has no export packages, and bundles need none.
@@ -49,15 +51,26 @@ def compare(as_json: bool, entries: tuple[str, ...], **arguments: Any) -> None:
     if as_json:
         options.print_json(asdict(standings))
     else:
-        if standings.finished:
-            output.table(["", *COLUMNS], (["*" if e.unbeaten else "", *e.cells()] for e in standings.finished))
-        failures = [f"{entry.name} failed: {entry.error}" for entry in standings.entries if entry.error]
-        if any(entry.unbeaten for entry in standings.entries):
-            output.say("* no other is both more accurate and faster")
-        where = ", ".join(filter(None, [f"{standings.pictures} pictures", standings.device]))
-        for line in (*failures, *standings.notes, f"report: {standings.page}", where):
-            output.say(line)
-    sys.exit(any(entry.error for entry in standings.entries))
+        _print(standings)
+    sys.exit(1 if any(entry.error for entry in standings.entries) else 0)
+
+
+def _print(standings: Standings) -> None:
+    from edgewright.cli import output
+    from edgewright.verify.comparing.standings import COLUMNS
+
+    if standings.finished:
+        output.table(["", *COLUMNS], (["*" if e.unbeaten else "", *e.cells()] for e in standings.finished))
+    if any(entry.unbeaten for entry in standings.entries):
+        options.say("* no other is both more accurate and faster")
+    for entry in standings.entries:
+        if entry.error:
+            options.say(f"{entry.name} failed: {entry.error}")
+    for note in standings.notes:
+        options.say(note)
+    options.say(f"report: {standings.page}")
+    pictures = f"{standings.pictures} pictures"
+    options.say(f"{pictures}, {standings.device}" if standings.device else pictures)
 
 
 COMMANDS = [compare]

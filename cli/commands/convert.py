@@ -41,7 +41,7 @@ def convert(as_json: bool, junit: Path | None, markdown: Path | None, **argument
         report = export.convert(**arguments, overrides=overrides, progress=progress)
     output.report(report, as_json)
     reports.write(report, junit, markdown)
-    sys.exit(min((options.STATUS[r.verdict] for r in report.targets if r.verdict in options.STATUS), default=0))
+    sys.exit(options.exit_status(result.verdict for result in report.targets))
 
 
 COMMANDS = [convert]

@@ -20,15 +20,15 @@ def demo(folder: str, retrain: bool, as_json: bool) -> None:
     from edgewright.runtime.bundle.result import plain
 
     with output.progress() as progress:
-        shown = run(folder, retrain, progress)
+        result = run(folder, retrain, progress)
     if as_json:
-        facts = plain(shown)
+        facts = plain(result)
         options.print_json({**facts.pop("report"), **facts})
     else:
-        output.report(shown.report, False)
-        click.echo(f"speed-up: {shown.speed_up:.1f}× the float model's {shown.float_fps:.0f} FPS")
-        click.echo(f"annotated picture: {shown.picture} (the pictures are synthetic)")
-    sys.exit(options.STATUS.get(shown.report.targets[0].verdict, 0))
+        output.report(result.report, False)
+        click.echo(f"speed-up: {result.speed_up:.1f}× the float model's {result.float_fps:.0f} FPS")
+        click.echo(f"annotated picture: {result.picture} (the pictures are synthetic)")
+    sys.exit(options.exit_status([result.report.targets[0].verdict]))
 
 
 COMMANDS = [demo]

@@ -57,21 +57,20 @@ def detect(
 ) -> None:
     """Find objects in pictures, folders, videos, cameras (by number), URLs or GStreamer pipelines."""
     from edgewright.cli import output
-    from edgewright.runtime import Detector
     from edgewright.runtime.io import outputs
 
     piped = str(path) == "-" or (path is None and kind == "jsonl")
-    path = None if piped else path
+    if piped:
+        path = None
     if piped and (as_json or kind not in (None, "jsonl")):
         raise click.UsageError("standard output takes either JSON Lines or --json")
     if kind and not (path or piped):
         raise click.UsageError(f"--format {kind} needs -o")
-    if ids and not (path and (kind == "coco" if kind else path.suffix.lower() == ".json")):
+    if ids and (path is None or outputs.output_kind(path, kind) != "coco"):
         raise click.UsageError("--ids is for COCO results; give -o a .json file")
-    summary = _Summary("lines" if piped else "json" if as_json else "text", each=path is None)
+    summary = _Summary(piped, as_json, each=path is None)
     with ExitStack() as stack:
-        stack.enter_context(detecting.logged())
-        detector = stack.enter_context(Detector(**arguments))
+        detector = stack.enter_context(detecting.opened(**arguments))
         known = _coco_ids(ids, detector.names) if ids else None
         stream = detector.stream(sources, wait=wait, timeout=timeout)
         write = stack.enter_context(outputs.writer(path, kind, stream.plan, detector.names, known)) if path else None
@@ -116,8 +115,10 @@ def _coco_ids(source: str, names: Sequence[str]) -> CocoIds:
 class _Summary:
     """Counts what `detect` finds. With `each`, it also shows every frame's boxes."""
 
-    def __init__(self, form: str, each: bool) -> None:
-        self._form, self._each = form, each
+    def __init__(self, as_lines: bool, as_json: bool, each: bool) -> None:
+        self._as_lines = as_lines
+        self._as_json = as_json
+        self._each = each
         self._frames = 0
         self._counts: Counter[str] = Counter()
         self._records: list[dict[str, Any]] = []
@@ -125,19 +126,21 @@ class _Summary:
     def add(self, seen: Seen) -> None:
         self._frames += 1
         self._counts.update(seen.found.class_names)
-        if self._form == "lines":
+        if self._as_lines:
             click.echo(json.dumps(seen.to_record()))
-        elif self._each and self._form == "json":
+        elif self._each and self._as_json:
             self._records.append(seen.to_record())
         elif self._each:
             boxes = seen.found.to_records()
             text = "; ".join(f"{b['name']} {b['score']:.2f} {[round(x) for x in b['xyxy']]}" for b in boxes)
             name = click.format_filename(seen.source)
-            say(f"{name}{'' if seen.number is None else f' #{seen.number}'}: {text or 'nothing'}")
+            if seen.number is not None:
+                name += f" #{seen.number}"
+            say(f"{name}: {text or 'nothing'}")
 
     def finish(self, stream: Stream) -> None:
         dropped = sum(status.dropped for status in stream.status.values())
-        if self._form == "json":
+        if self._as_json:
             totals = {"frames": self._frames, "dropped": dropped, "counts": self._counts}
             results = {"results": self._records} if self._each else {}
             options.print_json({**totals, "errors": list(map(str, stream.errors)), **results})

@@ -71,13 +71,14 @@ def _print(scores: Scores) -> None:
         if side:
             figures = [f"{name} {number(value)}" for name, value in side.coco.items()]
             click.echo(f"{label}: {', '.join(figures[3:6])}\n{label}: {', '.join(figures[6:])}")
-    voc, at = scores.voc_all_point, f"at IoU {scores.open_images.iou:g}"
+    voc = scores.voc_all_point
+    at = f"at IoU {scores.open_images.iou:g}"
     click.echo(f"VOC {at}: 11-point {number(scores.voc_11_point.map)}, all-point {number(voc.map)}")
     click.echo(f"Open Images {at}: {number(scores.open_images.map)}")
     for label, point in (("At score", scores.working), ("Best score", scores.best)):
         if point:
-            told = f"precision {point.precision:.1f}, recall {point.recall:.1f}, F1 {point.f1:.1f}"
-            click.echo(f"{label} {point.score:.3g}: {told}")
+            rates = f"precision {point.precision:.1f}, recall {point.recall:.1f}, F1 {point.f1:.1f}"
+            click.echo(f"{label} {point.score:.3g}: {rates}")
 
 
 def _print_classes(scores: Scores) -> None:

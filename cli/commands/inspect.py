@@ -26,14 +26,12 @@ def inspect(subject: str, split: str | None, quick: bool, as_json: bool, **spec:
     from edgewright.cli import output
     from edgewright.runtime.bundle.manifest import MANIFEST
     from edgewright.verify import contents
-    from edgewright.verify.datasets import sources, survey
-    from edgewright.verify.datasets.reading.syntax import xml_root
+    from edgewright.verify.datasets import survey
 
     path = Path(subject)
-    path = path.parent if path.name == MANIFEST else path
-    cascade = path.suffix.lower() == ".xml" and path.is_file() and xml_root(str(path)) == "opencv_storage"
-    kind = "model" if cascade or options.is_model(path, sources.SUFFIXES) else "dataset"
-    kind = "bundle" if os.path.isfile(path / MANIFEST) else kind
+    if path.name == MANIFEST:
+        path = path.parent
+    kind = _kind(path)
     if kind != "model" and any(value is not None for value in spec.values()):
         raise click.UsageError("options that describe a model apply only to a model file")
     if kind != "dataset" and (split or quick):
@@ -50,6 +48,17 @@ def inspect(subject: str, split: str | None, quick: bool, as_json: bool, **spec:
     if as_json:
         return options.print_json({"kind": kind, **facts})
     {"model": _model, "bundle": _bundle, "dataset": _dataset}[kind](facts)
+
+
+def _kind(path: Path) -> str:
+    from edgewright.runtime.bundle.manifest import MANIFEST
+    from edgewright.verify.datasets import sources
+    from edgewright.verify.datasets.reading.syntax import xml_root
+
+    if os.path.isfile(path / MANIFEST):
+        return "bundle"
+    is_cascade = path.suffix.lower() == ".xml" and path.is_file() and xml_root(str(path)) == "opencv_storage"
+    return "model" if is_cascade or options.is_model(path, sources.SUFFIXES) else "dataset"
 
 
 def _model(facts: dict[str, Any]) -> None:
@@ -95,29 +104,28 @@ def _bundle(facts: dict[str, Any]) -> None:
         for v in facts["variants"]
     ]
     _table(("target", "precision", "engines", "shapes", "multiply-adds", "bytes"), rows)
-    rows = [
-        (r["device"], r["name"], f"{r['engine']} {r['precision']}", r["input"], r["drop"], r["fps"], _verdict(r))
-        for r in facts["verdicts"]
-    ]
-    if not rows:
-        return say("No device has verified it; run `edgewright verify` with --data.")
-    more = [key for key in ("mask_drop", "landmark_error") if any(key in result for result in facts["verdicts"])]
-    rows = [(*row[:5], *map(result.get, more), *row[5:]) for row, result in zip(rows, facts["verdicts"])]
-    names = (key.replace("_", " ") for key in more)
+    if facts["verdicts"]:
+        _verdicts(facts["verdicts"])
+    else:
+        say("No device has verified it; run `edgewright verify` with --data.")
+
+
+def _verdicts(results: Sequence[dict[str, Any]]) -> None:
+    optional = [key for key in ("mask_drop", "landmark_error") if any(key in result for result in results)]
+    rows = []
+    for result in results:
+        engine = f"{result['engine']} {result['precision']}"
+        losses = [result["drop"], *map(result.get, optional)]
+        verdict = result["verdict"] if result["shipped"] else f"{result['verdict']}, not selected"
+        rows.append((result["device"], result["name"], engine, result["input"], *losses, result["fps"], verdict))
+    names = (key.replace("_", " ") for key in optional)
     _table(("device", "target", "engine", "input", "drop", *names, "FPS", "verdict"), rows)
-
-
-def _verdict(result: dict[str, Any]) -> str:
-    return result["verdict"] + ("" if result["shipped"] else ", not shipped")
 
 
 def _dataset(facts: dict[str, Any]) -> None:
     splits = facts["splits"]
     say(f"{facts['path']}: {facts['format'] or 'no'} labels")
-    rows = [
-        (s["name"], s["pictures"], s["empty"], s["boxes"], s["skew"] and f"{s['skew']:.1f}:1", *_sizes(s))
-        for s in splits
-    ]
+    rows = [(s["name"], s["pictures"], s["empty"], s["boxes"], _skew(s), *_sizes(s)) for s in splits]
     headings = ("split", "pictures", "empty", "boxes", "skew", "small", "medium", "large", "side: 5%, median, 95%")
     _table(headings if facts["format"] else headings[:2], rows)
     names = list(dict.fromkeys(name for split in splits for name in split["classes"]))
@@ -137,6 +145,10 @@ def _dataset(facts: dict[str, Any]) -> None:
         say("No problems found.")
 
 
+def _skew(split: dict[str, Any]) -> str | None:
+    return None if split["skew"] is None else f"{split['skew']:.1f}:1"
+
+
 def _sizes(split: dict[str, Any]) -> list[str | None]:
     if not split["sizes"]:
         return [None] * 4
@@ -151,8 +163,10 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, (int, float)):
-        return f"{value:,}" if isinstance(value, int) else f"{value:.2f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.2f}"
     return "-" if value is None else str(value)
 
 

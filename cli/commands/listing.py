@@ -14,19 +14,30 @@ from edgewright.cli import options
 def listing(as_json: bool) -> None:
     """Show the targets, and the detectors and backbones that `train` takes."""
     from edgewright.cli import output
-    from edgewright.export.targets.profiles import TARGETS, VERSIONS
     from edgewright.models.catalogue import entries
+    from edgewright.runtime.errors import MissingExtraError
 
-    targets: list[dict[str, Any]] = [
+    try:
+        targets = _targets()
+    except MissingExtraError as error:
+        targets = []
+        click.echo(f"No targets are listed, since this installation cannot convert ({error}).", err=True)
+    if as_json:
+        return options.print_json({"targets": targets, **entries()})
+    if targets:
+        rows = ([t["name"], t["about"], " ".join(t["precisions"]), " ".join(t["versions"])] for t in targets)
+        output.table(["target", "", "precisions", "NAME:VERSION"], rows)
+    for kind, lines in entries().items():
+        output.table([kind[:-1], ""], lines.items())
+
+
+def _targets() -> list[dict[str, Any]]:
+    from edgewright.export.targets.profiles import TARGETS, VERSIONS
+
+    return [
         {"name": t.name, "about": t.about, "precisions": t.precisions, "versions": list(VERSIONS.get(t.name, ()))}
         for t in TARGETS.values()
     ]
-    if as_json:
-        return options.print_json({"targets": targets, **entries()})
-    rows = ([t["name"], t["about"], " ".join(t["precisions"]), " ".join(t["versions"])] for t in targets)
-    output.table(["target", "", "precisions", "NAME:VERSION"], rows)
-    for kind, lines in entries().items():
-        output.table([kind[:-1], ""], lines.items())
 
 
 @click.command()

@@ -34,19 +34,18 @@ from edgewright.cli import detecting
     default=32,
     show_default=True,
     metavar="N",
-    help="Pictures in hand at once. One more gets 503.",
+    help="Pictures being uploaded, waiting or running. One more gets 503.",
 )
 @click.option("--watch/--no-watch", default=True, show_default=True, help="Load the bundle again when it changes.")
 @detecting.detector
 def serve(host: str, port: int, token: str | None, max_body: float, max_queue: int, **arguments: Any) -> None:
     """Answer pictures with boxes over HTTP."""
-    from edgewright.runtime import Detector
     from edgewright.runtime import serve as serving
 
-    # Being told to stop is how a server ends, and systemd takes any status but 0 for a failure.
+    # SIGTERM is how a server normally ends, and systemd takes any status but 0 for a failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     listener = serving.listen(host, port, token)
-    with listener, detecting.logged(), Detector(**arguments) as detector, suppress(KeyboardInterrupt):
+    with listener, detecting.opened(**arguments) as detector, suppress(KeyboardInterrupt):
         detector.warm()
         app = serving.create_app(detector, token, round(max_body * 2**20), max_queue)
         result = detector.result

@@ -33,7 +33,7 @@ def subnet(as_json: bool, **arguments: Any) -> None:
     timed = f"; {chosen.ms:.2f} ms in {chosen.engine} on {chosen.device}" if chosen.ms else ""
     click.echo(f"{chosen.parameters:,} parameters at {chosen.input}{timed}", err=True)
     if chosen.checkpoint:
-        click.echo(f"{output.printable(chosen.checkpoint)} has a new head: give it to `train`", err=True)
+        click.echo(f"{options.printable(chosen.checkpoint)} has a new head: give it to `train`", err=True)
 
 
 COMMANDS = [subnet]

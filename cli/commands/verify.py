@@ -54,8 +54,11 @@ def verify(subject: str, as_json: bool, junit: Path | None, markdown: Path | Non
         report = job(subject, **given, progress=progress)
     output.report(report, as_json)
     reports.write(report, junit, markdown)
-    verdicts = {report.targets[0].verdict, report.baseline.verdict if report.baseline else "pass"} - {"pass"}
-    sys.exit(min((options.STATUS.get(verdict, 3) for verdict in verdicts), default=0))
+    verdicts = [report.targets[0].verdict]
+    if report.baseline:
+        verdicts.append(report.baseline.verdict)
+    # Only a pass exits with 0 here, so an unverified engine counts as inconclusive.
+    sys.exit(options.exit_status(verdict if verdict in ("pass", "fail") else "inconclusive" for verdict in verdicts))
 
 
 def _for_bundle(path: Path, given: dict[str, Any]) -> Callable[..., Report]:
@@ -89,8 +92,9 @@ def _for_engine(given: dict[str, Any]) -> Callable[..., Report]:
 
 
 def _refuse(given: dict[str, Any], names: Sequence[str], why: str) -> None:
-    for name in (name for name in names if name in given):
-        raise click.UsageError(f"--{name.replace('_', '-')} {why}")
+    for name in names:
+        if name in given:
+            raise click.UsageError(f"--{name.replace('_', '-')} {why}")
 
 
 @click.command()

@@ -20,7 +20,7 @@ Classes = Union[str, Iterable[Union[str, int]]]
 
 @dataclass(frozen=True)
 class FilterOptions:
-    """As the application put them, by name, so that they outlast a change of bundle."""
+    """The application's options for scores, classes and NMS. Classes stay named, so they outlast a reload."""
 
     score: Score = SCORE
     iou: float | None = None
@@ -28,7 +28,8 @@ class FilterOptions:
     agnostic: bool = False
     soft: bool = False
 
-    def but(self, score: Score | None, classes: Classes | None) -> FilterOptions:
+    def overridden(self, score: Score | None, classes: Classes | None) -> FilterOptions:
+        """A copy with another score and other classes. None keeps the present value."""
         options = self if score is None else replace(self, score=score)
         if classes is None:
             return options
@@ -36,7 +37,7 @@ class FilterOptions:
 
 
 class BoxFilter:
-    """FilterOptions, checked against one bundle's classes."""
+    """Applies `FilterOptions` to boxes. The options are checked against one bundle's classes."""
 
     def __init__(self, options: FilterOptions, names: Sequence[str]) -> None:
         self.options = options
@@ -51,13 +52,14 @@ class BoxFilter:
                 raise InputError("classes is empty, so nothing would be found; leave it out to keep all")
             self._floors[np.isin(np.arange(len(names)), wanted, invert=True)] = np.inf
         self.floor = float(self._floors.min())
-        mixed = options.agnostic and len(names) > 1
-        self.plain = not (mixed or options.soft) and self.floor == self._floors.max()
-        """One score and ordinary NMS, which a pipeline applies by itself."""
+        """The lowest score that any class keeps."""
+        across_classes = options.agnostic and len(names) > 1
+        self.plain = not (across_classes or options.soft) and self.floor == self._floors.max()
+        """Whether this is one score and ordinary NMS, which a pipeline applies by itself."""
         self._floors = self._floors.astype(np.float32)
 
     def select(self, found: Detections, iou: float) -> Detections:
-        """Unwanted boxes go before NMS, so that they suppress nothing."""
+        """The boxes that stay, best first. Unwanted ones are dropped before NMS, so that they suppress nothing."""
         found = found[found.scores >= self._floors[found.labels]]
         rivals = self.rivals(found)
         if not self.options.soft:

@@ -32,33 +32,50 @@ class CocoIds(NamedTuple):
     """For each of the detector's classes; None where the dataset lacks it."""
 
 
+def output_kind(path: Path, kind: str | None) -> str:
+    """One of jsonl, coco, yolo, yolo-scores and annotated. If `kind` is None, the suffix decides."""
+    return kind or _BY_SUFFIX.get(path.suffix.lower(), "annotated")
+
+
 @contextmanager
 def writer(path: Path, kind: str | None, sources: Plan, names: Sequence[str], ids: CocoIds | None) -> Iterator[Write]:
-    """`kind` is jsonl, coco, yolo, yolo-scores or annotated; by default the suffix decides. Nothing is overwritten."""
-    suffix = path.suffix.lower()
-    kind = kind or _BY_SUFFIX.get(suffix, "annotated")
-    still = sources.alone and any(file.still for file in sources.files)
-    folder = kind.startswith("yolo") or (kind == "annotated" and not sources.alone)
-    if path.exists() and not (folder and path.is_dir()):
+    """Yield a function that writes one frame's results to `path`, in its `output_kind`. Nothing is overwritten."""
+    kind = output_kind(path, kind)
+    is_folder = kind in ("yolo", "yolo-scores") or (kind == "annotated" and not sources.alone)
+    if path.exists() and not (is_folder and path.is_dir()):
         raise taken(path)
-    if folder:
-        wanted, fits = "a folder", path.is_dir() or suffix not in {*PICTURES, *VIDEOS, *_BY_SUFFIX, ".txt"}
-    elif still:
-        wanted, fits = "a picture such as .jpg", suffix in PICTURES
+    if kind not in ("jsonl", "coco"):
+        _check_suffix(path, is_folder, sources)
+    if kind == "jsonl":
+        with _lines(path, live=bool(sources.addresses)) as write:
+            yield write
+    elif kind == "coco":
+        with output_file(path) as draft, _coco(draft, sources, ids) as write:
+            yield write
+    elif kind == "annotated" and is_folder:
+        with output_folder(path) as draft, _annotated(lambda seen: draft / _media_name(seen), path) as write:
+            yield write
+    elif kind == "annotated":
+        with output_file(path) as draft, _annotated(lambda _: draft, path) as write:
+            yield write
     else:
-        wanted, fits = "a video such as .mp4", suffix in _CODECS
-    if kind not in ("jsonl", "coco") and not fits:
+        with output_folder(path) as draft:
+            yield _yolo(draft, sources, names, kind == "yolo-scores")
+
+
+def _check_suffix(path: Path, is_folder: bool, sources: Plan) -> None:
+    suffix = path.suffix.lower()
+    if is_folder:
+        wanted = "a folder"
+        suits = path.is_dir() or suffix not in {*PICTURES, *VIDEOS, *_BY_SUFFIX, ".txt"}
+    elif any(file.is_picture for file in sources.files):
+        wanted = "a picture such as .jpg"
+        suits = suffix in PICTURES
+    else:
+        wanted = "a video such as .mp4"
+        suits = suffix in _CODECS
+    if not suits:
         raise InputError(f"{path}: here -o takes {wanted}, a .jsonl file or a .json file")
-    with ExitStack() as stack:
-        if kind == "jsonl":
-            yield stack.enter_context(_lines(path, live=bool(sources.addresses)))
-        elif kind == "coco":
-            yield stack.enter_context(_coco(stack.enter_context(output_file(path)), sources, ids))
-        elif kind == "annotated":
-            draft = stack.enter_context((output_folder if folder else output_file)(path))
-            yield stack.enter_context(_annotated(lambda seen: draft / _media_name(seen) if folder else draft, path))
-        else:
-            yield _yolo(stack.enter_context(output_folder(path)), sources, names, kind == "yolo-scores")
 
 
 @contextmanager
@@ -80,25 +97,27 @@ def _lines(path: Path, live: bool) -> Iterator[Write]:
 @contextmanager
 def _coco(path: Path, sources: Plan, ids: CocoIds | None) -> Iterator[Write]:
     """Without a dataset, pictures that are all named by distinct numbers have those ids; otherwise ids are names."""
-    stems = [file.path.stem for file in sources.files if file.still]
+    stems = [file.path.stem for file in sources.files if file.is_picture]
     numbered = len({int(stem) for stem in stems if stem.isdecimal()}) == len(stems)
-    unlisted = [file.path for file in sources.files if ids and os.path.realpath(file.path) not in ids.images]
-    if unlisted:
-        raise InputError(f"{unlisted[0]}: the dataset does not list this file, so it has no id")
+    for source in sources.files:
+        if ids and os.path.realpath(source.path) not in ids.images:
+            raise InputError(f"{source.path}: the dataset does not list this file, so it has no id")
 
     def image_id(seen: Seen) -> Any:
         if seen.number is not None or seen.path is None:
             return seen.number if sources.alone else f"{seen.source}#{seen.number}"
-        return ids.images[os.path.realpath(seen.path)] if ids else int(seen.path.stem) if numbered else seen.source
+        if ids:
+            return ids.images[os.path.realpath(seen.path)]
+        return int(seen.path.stem) if numbered else seen.source
 
     with path.open("w", encoding="utf-8") as file:
-        before = "\n"
+        separator = "\n"
 
         def write(seen: Seen) -> None:
-            nonlocal before
+            nonlocal separator
             for entry in seen.found.to_coco(image_id(seen), ids.categories if ids else None):
-                file.write(before + json.dumps(entry))
-                before = ",\n"
+                file.write(separator + json.dumps(entry))
+                separator = ",\n"
 
         file.write("[")
         yield write
@@ -115,16 +134,22 @@ def _yolo(folder: Path, sources: Plan, names: Sequence[str], scores: bool) -> Wr
 
     def write(seen: Seen) -> None:
         name = _relative(seen)
-        path = folder / name.with_name(f"{name.stem}{'' if seen.number is None else f'_{seen.number:06}'}.txt")
+        stem = name.stem if seen.number is None else f"{name.stem}_{seen.number:06}"
+        path = folder / name.with_name(f"{stem}.txt")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(seen.found.to_yolo(seen.frame.shape[1], seen.frame.shape[0], scores), encoding="utf-8")
 
     return write
 
 
-class _Film:
+class _AnnotatedVideo:
+    """A video being written, of its first frame's size and rate. `shown` is the path that errors name."""
+
     def __init__(self, path: Path, first: Seen, shown: Path) -> None:
-        self._path, self._shown, self._size, self._count = path, shown, first.frame.shape[1::-1], 0
+        self._path = path
+        self._shown = shown
+        self._size = first.frame.shape[1::-1]
+        self._count = 0
         codec = cv2.VideoWriter_fourcc(*_CODECS[path.suffix.lower()])
         # MPEG-4 cannot store a rate with more digits.
         self._writer = cv2.VideoWriter(str(path), codec, round(first.fps or 25, 2), self._size)
@@ -138,7 +163,7 @@ class _Film:
         self._count += 1
 
     def finish(self) -> None:
-        """OpenCV's writer reports no errors, so the last frame is read back."""
+        """Close the file. OpenCV's writer reports no errors, so the last frame is read back."""
         self._writer.release()
         capture = cv2.VideoCapture(str(self._path))
         capture.set(cv2.CAP_PROP_POS_FRAMES, self._count - 1)
@@ -149,26 +174,28 @@ class _Film:
 @contextmanager
 def _annotated(place: Callable[[Seen], Path], shown: Path) -> Iterator[Write]:
     # Files come one after another, so they share one entry, and few encoders are open at once.
-    films: dict[str | None, tuple[str, _Film]] = {}
+    videos: dict[str | None, tuple[str, _AnnotatedVideo]] = {}
     written = False
 
     def write(seen: Seen) -> None:
         nonlocal written
-        path, key, written = place(seen), None if seen.path else seen.source, True
+        written = True
+        path = place(seen)
+        key = None if seen.path else seen.source
         path.parent.mkdir(parents=True, exist_ok=True)
         if seen.number is None:
             suffix = {".jfif": ".jpg", ".pgm": ".pnm"}.get(path.suffix.lower(), path.suffix.lower())
             path.write_bytes(cv2.imencode(suffix, seen.found.draw(seen.frame))[1].tobytes())
             return
-        if key in films and films[key][0] != seen.source:
-            films.pop(key)[1].finish()
-        if key not in films:
-            films[key] = seen.source, _Film(path, seen, shown)
-        films[key][1].add(seen)
+        if key in videos and videos[key][0] != seen.source:
+            videos.pop(key)[1].finish()
+        if key not in videos:
+            videos[key] = seen.source, _AnnotatedVideo(path, seen, shown)
+        videos[key][1].add(seen)
 
     yield write
-    for _, film in films.values():
-        film.finish()
+    for _, video in videos.values():
+        video.finish()
     if not written:
         raise InputError(f"{shown}: not written, since no frame could be read")
 

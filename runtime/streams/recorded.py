@@ -33,8 +33,8 @@ class _Job(NamedTuple):
 
 
 def recorded(files: list[File], detect: Detect, workers: int) -> Generator[Seen | Damage | InputError, None, None]:
-    """A file that cannot be read gives its error, and the rest go on."""
-    crowded = len(files) > 1 or not files[0].still
+    """Detect in each frame of the files, in order. A file that cannot be read gives its error, and the rest go on."""
+    crowded = len(files) > 1 or not files[0].is_picture
 
     def work(job: _Job | Damage | InputError) -> Seen | Damage | InputError:
         if not isinstance(job, _Job):
@@ -52,7 +52,7 @@ def recorded(files: list[File], detect: Detect, workers: int) -> Generator[Seen 
 
 
 def _jobs(file: File) -> Iterator[_Job | Damage | InputError]:
-    if file.still:
+    if file.is_picture:
         yield _Job(file)
         return
     try:

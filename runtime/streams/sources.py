@@ -20,15 +20,19 @@ _HOST = re.compile(r"(?:[^/?#]*@)?((?:[\w.-]+|\[[0-9a-f:]+\])(?::\d+)?)(?:[/?#][
 
 
 class File(NamedTuple):
+    """A picture or video on disk, with the name that its results get."""
+
     name: str
     path: Path
 
     @property
-    def still(self) -> bool:
+    def is_picture(self) -> bool:
         return self.path.suffix.lower() in PICTURES
 
 
 class Address(NamedTuple):
+    """A camera, URL or pipeline, with a name that is safe to show."""
+
     name: str
     kind: str
     """`camera`, `url` or `pipeline`."""
@@ -40,6 +44,8 @@ class Address(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """What a stream will read."""
+
     files: list[File]
     addresses: list[Address]
     alone: bool
@@ -49,12 +55,15 @@ class Plan(NamedTuple):
         """About how many frames will come, where that is quick to learn."""
         if self.addresses:
             return None
-        if all(file.still for file in self.files):
+        if all(file.is_picture for file in self.files):
             return len(self.files)
-        return (Video(self.files[0].path).length or None) if self.alone and self.files[0].path.is_file() else None
+        if self.alone and self.files[0].path.is_file():
+            return Video(self.files[0].path).length or None
+        return None
 
 
 def plan(sources: Sources) -> Plan:
+    """Sort one or several sources into files and addresses, and give each a distinct name. Folders are listed."""
     given: list[tuple[str | None, Source]]
     if isinstance(sources, Mapping):
         given = [(str(name), source) for name, source in sources.items()]
@@ -64,16 +73,19 @@ def plan(sources: Sources) -> Plan:
         given = [(None, sources)]
     if not given:
         raise InputError("no source was given")
-    addresses, paths = {}, []
+    addresses: dict[str, Address] = {}
+    paths = []
     for index, (name, source) in enumerate(given, 1):
         address = _address(source)
         if address is None:
             paths.append((name, Path(str(source))))
             continue
         name = name or address.name
-        name = f"{name} #{index}" if name in addresses else name
+        if name in addresses:
+            name = f"{name} #{index}"
         addresses[name] = address._replace(name=name)
-    return Plan(_files(paths), list(addresses.values()), len(given) == 1 and not any(p.is_dir() for _, p in paths))
+    alone = len(given) == 1 and not any(path.is_dir() for _, path in paths)
+    return Plan(_files(paths), list(addresses.values()), alone)
 
 
 def _address(source: Source) -> Address | None:
@@ -102,11 +114,13 @@ def _address(source: Source) -> Address | None:
 def _files(paths: list[tuple[str | None, Path]]) -> list[File]:
     """Files are named from the folder that holds them all, so that no two share a name."""
     folders = [os.path.abspath(path if path.is_dir() else path.parent) for _, path in paths]
-    root, files = os.path.commonpath(folders) if folders else "", []
+    root = os.path.commonpath(folders) if folders else ""
+    files = []
     for name, path in paths:
         if not path.is_dir():
-            as_given = len(paths) == 1 and path.suffix.lower() not in PICTURES
-            files.append(File(name or (str(path) if as_given else Path(os.path.relpath(path, root)).as_posix()), path))
+            is_lone_video = len(paths) == 1 and path.suffix.lower() not in PICTURES
+            default = str(path) if is_lone_video else Path(os.path.relpath(path, root)).as_posix()
+            files.append(File(name or default, path))
             continue
         found = list_media(path, PICTURES | VIDEOS)
         if not found:

@@ -94,7 +94,7 @@ def test_a_bundle_shows_the_verdicts_of_every_device(tmp_path):
     write.put(folder / "verdicts/far.json", json.dumps({"results": [{**result, "device": "Far", "verdict": "fail"}]}))
     facts, text = inspect(folder)
     assert all((folder / graph).is_file() for variant in facts["variants"] for graph in variant["graphs"])
-    assert "Far" in [verdict["device"] for verdict in facts["verdicts"]] and "fail, not shipped" in text
+    assert "Far" in [verdict["device"] for verdict in facts["verdicts"]] and "fail, not selected" in text
 
 
 def test_a_split_without_labels_is_told_of_and_checked_for_leaks(tmp_path):

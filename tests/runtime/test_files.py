@@ -23,8 +23,9 @@ def fill(folder, texts):
 
 
 def python(code, *arguments, before=()):
-    start = "import os, sys; from pathlib import Path; from edgewright.runtime import files; out = Path(sys.argv[1])\n"
-    return subprocess.run([*before, sys.executable, "-c", start + code, *map(str, arguments)], check=False).returncode
+    start = "import os, sys; from pathlib import Path; from edgewright.runtime.io import files\n"
+    program = f"{start}out = Path(sys.argv[1])\n{code}"
+    return subprocess.run([*before, sys.executable, "-c", program, *map(str, arguments)], check=False).returncode
 
 
 @pytest.mark.parametrize("exists", [False, True])

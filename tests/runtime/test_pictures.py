@@ -1,11 +1,13 @@
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from edgewright.runtime import InputError
+from edgewright.runtime.io.frames import as_bgr
 from edgewright.runtime.io.media import PICTURES, list_media
 from edgewright.runtime.io.pictures import picture_size, read_picture
 
@@ -77,3 +79,25 @@ def test_pictures_read_beside_a_package_that_has_patched_pillow(tmp_path, monkey
     assert read_picture(tmp_path / "good.tiff").shape == (4, 6, 3)
     with pytest.raises(InputError, match=r"bad\.jpg"):
         read_picture(tmp_path / "bad.jpg")
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_a_buffer_from_imencode_is_decoded(shape):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
+    buffer = cv2.imencode(".png", pixels)[1].reshape(shape)
+    assert np.array_equal(as_bgr(buffer, "rgb"), pixels)
+    with pytest.raises(InputError, match="not a readable picture"):
+        as_bgr(buffer[3:])
+
+
+@pytest.mark.parametrize(("dtype", "gain"), [(np.int32, 1), (np.int32, 257), (np.uint16, 257)])
+def test_a_pillow_image_of_integers_keeps_its_brightness(dtype, gain):
+    grey = np.random.default_rng(0).integers(0, 256, (6, 10), np.uint8)
+    image = Image.fromarray(grey.astype(dtype) * gain)
+    assert image.mode.startswith("I") and np.array_equal(as_bgr(image), np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize("value", [-1, 65536])
+def test_a_pillow_image_of_integers_in_no_known_range_is_refused(value):
+    with pytest.raises(InputError, match="outside 0 to 65535"):
+        as_bgr(Image.new("I", (4, 4), value))
