@@ -12,6 +12,7 @@ from edgewright.export.graph.core import Graph
 from edgewright.export.graph.half import to_half
 from edgewright.export.model.multi_stage import MultiStageModel
 from edgewright.export.model.one_graph import Model
+from edgewright.export.passes import optimise
 from edgewright.export.quantise.search import SensitiveLayers
 from edgewright.export.targets.lowering import raised
 from edgewright.export.targets.profiles import Target
@@ -62,6 +63,13 @@ class CandidateBuilder(ABC, Generic[Form]):
     @abstractmethod
     def smaller(self, model: Form) -> Sequence[Form]:
         """The model at lower resolutions, largest first."""
+
+    def _optimised(self, graph: Graph, sample: np.ndarray) -> Graph:
+        """The graph after the target's passes, which are checked on the input `sample`."""
+        graph, left_out = optimise(graph, self.target.passes, sample)
+        for name in left_out:
+            self._note(f"the graph optimisation {name} did not keep this model's outputs, so it was left out")
+        return graph
 
     def _once(
         self, key: object, work: Callable[[], tuple[Model, list[SensitiveLayers]]]

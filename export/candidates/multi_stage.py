@@ -10,7 +10,6 @@ import numpy as np
 
 from edgewright.export.candidates.builder import Candidate, CandidateBuilder, Quantised
 from edgewright.export.model.multi_stage import MultiStageModel
-from edgewright.export.passes import optimise
 from edgewright.export.quantise import quantise
 from edgewright.export.quantise.search import SensitiveLayers
 from edgewright.export.targets.lowering import lower
@@ -52,7 +51,7 @@ class MultiStageBuilder(CandidateBuilder[MultiStageModel]):
         for name, graph in reference.stages.items():
             shape, dtype = graph.inputs[graph.input]
             noise = np.random.default_rng(0).uniform(0, 256 if dtype == np.uint8 else 1, shape).astype(dtype)
-            stages[name] = optimise(graph, target.passes, (inputs.get(name) or [noise])[0], notes)
+            stages[name] = self._optimised(graph, (inputs.get(name) or [noise])[0])
         self.whole = self.shaped = replace(reference, stages=stages)
         self.work = {layer: cost for graph in stages.values() for layer, cost in graph.multiply_adds().items()}
 

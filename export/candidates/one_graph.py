@@ -15,7 +15,6 @@ from edgewright.export.candidates.sparse import with_sparse_head
 from edgewright.export.graph.core import Graph
 from edgewright.export.model.one_graph import Model
 from edgewright.export.native import UnsupportedOperator
-from edgewright.export.passes import optimise
 from edgewright.export.quantise import quantise
 from edgewright.export.quantise.scheme import NATIVE, Scheme
 from edgewright.export.targets.decoded import with_top
@@ -52,7 +51,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         given = reference.spec.input
         noise = np.random.default_rng(0).integers(0, 256, (given.height, given.width, 3), np.uint8)
         pixels = preprocessed(reference.spec, reference.windows, next(pictures.frames(1)) if pictures else noise)
-        self.whole = replace(reference, graph=optimise(reference.graph, target.passes, pixels, notes))
+        self.whole = replace(reference, graph=self._optimised(reference.graph, pixels))
         # Said now, and not after minutes of quantising.
         lower(self.whole.graph, target)
         self._dense = self.whole

@@ -1,13 +1,16 @@
-"""Exact graph passes. Each matches structure, edits the graph in place, and leaves it alone if it does not apply."""
+"""Graph optimisations that keep a model's outputs.
+
+Each pass matches structure, edits the graph in place, and leaves it alone if it does not apply.
+"""
 
 from __future__ import annotations
 
-from typing import Callable, Sequence
+from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
 
 from edgewright.export.graph.core import Graph
-from edgewright.export.graph.execute import unoptimised
+from edgewright.export.graph.execute import Tensors, unoptimised
 from edgewright.export.passes.canonicalise import free_the_size, fuse_hard_swish, pool_as_convolution
 from edgewright.export.passes.channels import fit_widths, permute_shuffles
 from edgewright.export.passes.pools import chain_pools, pad_into_pool
@@ -24,22 +27,39 @@ ON_ONNXRUNTIME: tuple[Pass, ...] = (*ON_CPU, split_prelu)
 _TOLERANCE = 2e-3
 
 
-def optimise(graph: Graph, passes: Sequence[Pass], pixels: np.ndarray, notes: list[str]) -> Graph:
-    """Apply the passes in turn. One that changes the outputs for `pixels` is undone, and noted."""
+class Optimised(NamedTuple):
+    """A graph after its passes."""
+
+    graph: Graph
+    left_out: list[str]
+    """The names of the passes that failed on this graph, or changed its outputs."""
+
+
+def optimise(graph: Graph, passes: Sequence[Pass], pixels: np.ndarray) -> Optimised:
+    """Apply the passes in turn to a copy of the graph. One that changes the outputs for `pixels` is undone."""
     expected = unoptimised(graph)({graph.input: pixels})
     # Where a graph picks peaks, the last bit of a sum may break a near tie the other way.
     share = 0.99 if any(node.op in ("Greater", "GreaterOrEqual", "TopK") for node in graph.nodes) else 1
+    left_out = []
     for step in passes:
         edited = graph.copy()
         try:
             step(edited)
-            outputs = unoptimised(edited.tidy())({graph.input: pixels})
-            for name, value in expected.items():
-                close = np.isclose(outputs[name], value, _TOLERANCE, _TOLERANCE, equal_nan=True)
-                if outputs[name].shape != value.shape or close.mean() < share:
-                    raise ValueError(name)
+            kept = _same_outputs(unoptimised(edited.tidy())({graph.input: pixels}), expected, share)
         except Exception:  # A pass only gains speed, so a graph that it misreads is still converted.
-            notes.append(f"the pass {step.__name__} did not keep this model's outputs, so it was left out")
-        else:
+            kept = False
+        if kept:
             graph = edited
-    return graph
+        else:
+            left_out.append(step.__name__)
+    return Optimised(graph, left_out)
+
+
+def _same_outputs(outputs: Tensors, expected: Tensors, share: float) -> bool:
+    """Whether each output has its expected shape, and at least this share of its expected values."""
+    for name, value in expected.items():
+        if outputs[name].shape != value.shape:
+            return False
+        if np.isclose(outputs[name], value, _TOLERANCE, _TOLERANCE, equal_nan=True).mean() < share:
+            return False
+    return True

@@ -84,10 +84,12 @@ def test_a_pass_that_changes_the_outputs_is_undone():
     def wrong(graph):
         graph.nodes[-1].op = "Tanh"
 
-    toy, notes = Toy(8, 8), []
-    graph = passes.optimise(toy.done(toy.op("Relu", toy.conv("input", 8))), [wrong], np.ones((1, 3, 8, 8), "f"), notes)
+    toy = Toy(8, 8)
+    graph, left_out = passes.optimise(
+        toy.done(toy.op("Relu", toy.conv("input", 8))), [wrong], np.ones((1, 3, 8, 8), "f")
+    )
     assert graph.nodes[-1].op == "Relu"
-    assert "wrong" in notes[0]
+    assert left_out == ["wrong"]
 
 
 @pytest.mark.parametrize(("shift", "kept"), [(1e-6, True), (0.5, False)])
@@ -95,11 +97,11 @@ def test_a_pass_may_break_a_tie_the_other_way(shift, kept):
     def shifted(graph):
         graph.constants[bar] = graph.constants[bar] - np.float32(shift)
 
-    toy, notes = Toy(8, 8), []
+    toy = Toy(8, 8)
     bar, nothing = (toy.graph.constant(value) for value in (1.0, -30.0))
     graph = toy.done(toy.op("Where", toy.op("Greater", "input", bar), "input", nothing))
-    passes.optimise(graph, [shifted], np.linspace(0, 1, 192, dtype="f").reshape(1, 3, 8, 8), notes)
-    assert (not notes) == kept
+    _, left_out = passes.optimise(graph, [shifted], np.linspace(0, 1, 192, dtype="f").reshape(1, 3, 8, 8))
+    assert (not left_out) == kept
 
 
 def test_same_padding_is_spelled_out(tmp_path):
@@ -140,6 +142,6 @@ def test_a_prelu_is_split_whatever_its_slopes():
     toy = Toy(8, 12)
     slopes = toy.graph.constant(np.reshape([-1.3, 0, 0.2, 1, 1.3], (5, 1, 1)))
     graph = toy.done(toy.op("PRelu", toy.conv("input", 5), slopes))
-    notes, pixels = [], toy.random.normal(size=graph.inputs["input"][0]).astype("f")
-    edited = passes.optimise(graph, passes.ON_ONNXRUNTIME, pixels, notes)
-    assert not notes and "PRelu" not in {node.op for node in edited.nodes}
+    pixels = toy.random.normal(size=graph.inputs["input"][0]).astype("f")
+    edited, left_out = passes.optimise(graph, passes.ON_ONNXRUNTIME, pixels)
+    assert not left_out and "PRelu" not in {node.op for node in edited.nodes}
