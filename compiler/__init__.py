@@ -3,8 +3,8 @@
 A program (`program`, `expressions`) is a detector as plain data, with no machine code. `files` reads and writes it,
 `checker` refuses one that does not add up, and `interpreter` says in NumPy what it means. These need only NumPy.
 
-`building` compiles a program, through `planning` and `kernels`, for one of the `cpus`. `engine` runs the result, with
-the help of `running`. These need llvmlite too.
+`building` compiles a program, through `planning`, `kernels` and `linking`, for one of the `cpus`. `engine` runs the
+result, with the help of `running`. These need llvmlite too.
 """
 
 VERSION = "1"

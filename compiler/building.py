@@ -1,4 +1,4 @@
-"""Compiles a checked program: plans it, emits a kernel for each step, and has LLVM make an object file."""
+"""Compiles a checked program: plans it, emits a kernel for each step, and has LLVM make machine code."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from edgewright.compiler.cpus import Cpu
 from edgewright.compiler.ir import Function
 from edgewright.compiler.kernels import attention, decode, dense, depthwise, maps, moves, resize, runner, winograd
 from edgewright.compiler.kernels.kernel import Kernel
+from edgewright.compiler.linking import machine_code
 from edgewright.compiler.planning import sparsity, tasks
 from edgewright.compiler.planning.layout import LINE, SLACK, Layout, round_up
 from edgewright.compiler.planning.steps import Copy, Pick, Rewriter, Step, whole
-from edgewright.compiler.running import llvm
 from edgewright.compiler.running.build import Build, Call, Map
 from edgewright.compiler.running.frame import HEADER
 from edgewright.compiler.running.memory import allocate
@@ -66,7 +66,8 @@ def build(program: p.Program, cpu: Cpu) -> Build:
     border = (image.origin - grid.origin, grid.plane, np.asarray(tensors[p.IMAGE].zero).tolist())
     sizes = round_up(layout.size + SLACK, LINE), round_up(module.scratch_size, LINE)
     output_maps = {name: _map(layout, view) for name, view in outputs.items()}
-    return Build(llvm.assemble(module.text(), cpu), constants, calls, *sizes, image, border, output_maps, results)
+    code, functions = machine_code(module.text(), cpu)
+    return Build(code, constants, functions, calls, *sizes, image, border, output_maps, results)
 
 
 def _kernel_for(cpu: Cpu, step: Step) -> Callable[..., None]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from edgewright.compiler import cpus
 from edgewright.compiler.program import Boxes
-from edgewright.compiler.running import cache, control, llvm, memory, schedule, workers
+from edgewright.compiler.running import cache, control, memory, schedule, workers
 from edgewright.compiler.running.build import Build, Map, Results
 from edgewright.compiler.running.frame import HEADER, MAX_FRAME_SIDE, MIN_FRAME_WIDTH, TAPS, resize_table
 
@@ -58,14 +58,13 @@ class Engine:
         cores = workers.usable_cores()
         self.threads = min(threads or cores, cores)
         self.build = _load(program, chosen, use_cache)
-        self._code = llvm.Code(self.build.code, chosen)
+        self._code = memory.Executable(self.build.code)
+        addresses = {name: self._code.address + offset for name, offset in self.build.functions.items()}
         self.functions = {
-            name: ctypes.CFUNCTYPE(None, *[_Word] * count)(self._code.address(name))
-            for name, count in _SIGNATURES.items()
+            name: ctypes.CFUNCTYPE(None, *[_Word] * count)(addresses[name]) for name, count in _SIGNATURES.items()
         }
         parts = [part for task in self.build.tasks for part in schedule.share(task, self.threads)]
         self.pieces = [(index % self.threads, piece) for index, part in enumerate(parts) for piece in part]
-        addresses = {name: self._code.address(name) for name in {piece.call.function for _, piece in self.pieces}}
         base = self.build.constants.ctypes.data
         calls = [(addresses[call.function], base + call.constants, *rows) for _, (call, *rows) in self.pieces]
         self.calls, self.lists = np.array(calls, np.int64), np.cumsum([0, *map(len, parts)], dtype=np.int64)

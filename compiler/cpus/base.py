@@ -12,6 +12,8 @@ from edgewright.compiler.ir import F32, I8, I16, I32, Function, Value, vector
 @dataclass(frozen=True)
 class Cpu(ABC):
     name: str
+    triple: str
+    """LLVM's name for the architecture and the calling convention. Its object files must be ELF."""
     model: str
     """LLVM's name for the processor to tune for."""
     features: tuple[str, ...]
@@ -73,6 +75,10 @@ class Cpu(ABC):
     @abstractmethod
     def clock(self, function: Function) -> Value:
         """A 64-bit count that rises at a steady rate."""
+
+    @abstractmethod
+    def relocate(self, code: bytearray, kind: int, place: int, target: int) -> None:
+        """Make the instruction at `place` refer to `target`, for one of ELF's kinds of relocation."""
 
     def pick_words(self, low: Value, high: Value, indexes: Value) -> Value:
         """For each 16-bit word, any word of two vectors."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import struct
+import sys
 from dataclasses import replace
 from typing import Collection, Sequence
 
@@ -9,6 +11,10 @@ from edgewright.compiler.cpus.base import Cpu
 from edgewright.compiler.ir import I16, I32, I64, VOID, Function, Value
 
 _CURRENT_ROUNDING = 4
+_RELATIVE_32_BITS = (2, 4)
+_TRIPLE = "x86_64-pc-windows-elf" if sys.platform == "win32" else "x86_64-unknown-linux-gnu"
+LINUX_NAMES = {"bmi1": "bmi", "abm": "lzcnt", "avx_vnni": "avxvnni", "avx512_vnni": "avx512vnni"}
+"""The features that Linux and LLVM name differently."""
 
 
 class X86(Cpu):
@@ -73,6 +79,11 @@ class X86(Cpu):
         bound = function.value(limit, self.floats)
         return self._masked("range.ps", self.floats, floats, bound, smaller_magnitude_without_sign)
 
+    def relocate(self, code: bytearray, kind: int, place: int, target: int) -> None:
+        if kind not in _RELATIVE_32_BITS:
+            raise RuntimeError(f"the compiled code has a relocation of the unknown kind {kind}")
+        struct.pack_into("<i", code, place, target - place)
+
     def pause(self, function: Function) -> None:
         function.call("llvm.x86.sse2.pause", VOID)
 
@@ -81,10 +92,11 @@ class X86(Cpu):
 
 
 _BASE = ("avx2", "fma", "bmi", "bmi2", "lzcnt", "movbe", "f16c")
-AVX2 = X86("avx2", "x86-64-v3", _BASE, lanes=8, registers=16, table_size=8, saturates_pairs=True)
+AVX2 = X86("avx2", _TRIPLE, "x86-64-v3", _BASE, lanes=8, registers=16, table_size=8, saturates_pairs=True)
 AVX_VNNI = replace(AVX2, name="avx-vnni", features=(*_BASE, "avxvnni"), saturates_pairs=False)
 AVX512_VNNI = X86(
     "avx512-vnni",
+    _TRIPLE,
     "x86-64-v3",
     (*_BASE, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"),
     lanes=16,

@@ -1,1 +1,1 @@
-"""What runs a build: its memory, the object cache, and the threads that share a frame."""
+"""What runs a build: its memory, the cache, and the threads that share a frame."""

@@ -46,8 +46,10 @@ class Results(NamedTuple):
 
 class Build(NamedTuple):
     code: bytes
-    """An object file, which needs no other."""
+    """Machine code, which runs at any address and refers to nothing outside itself."""
     constants: np.ndarray
+    functions: dict[str, int]
+    """Where in the code each starts."""
     tasks: list[list[Call]]
     arena_size: int
     scratch_size: int

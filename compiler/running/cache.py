@@ -45,7 +45,7 @@ def fetch(path: Path) -> Build | None:
         if not path.is_absolute() or not _is_private(status):
             return None
         checksum, description = file.read(32), file.readline()
-        code_size, constants_size, tasks, arena, scratch, image, border, outputs, results = _fields(description)
+        code_size, constants_size, *fields = _fields(description)
         if 32 + len(description) + code_size + constants_size != status.st_size or min(code_size, constants_size) < 0:
             return None
         code, constants = file.read(code_size), allocate(constants_size)
@@ -54,9 +54,11 @@ def fetch(path: Path) -> Build | None:
             return None
         with suppress(OSError):
             os.utime(path)
+        functions, tasks, arena, scratch, image, border, outputs, results = fields
         calls = [[Call(*call) for call in task] for task in tasks]
-        maps = {name: Map(*fields) for name, fields in outputs.items()}
-        return Build(code, constants, calls, arena, scratch, Map(*image), border, maps, results and Results(*results))
+        maps = {name: Map(*place) for name, place in outputs.items()}
+        results = Results(*results) if results else None
+        return Build(code, constants, functions, calls, arena, scratch, Map(*image), border, maps, results)
     return None
 
 

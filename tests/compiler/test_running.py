@@ -3,6 +3,8 @@
 import gc
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 from programs import Maker
 
-from edgewright.compiler import interpreter
+from edgewright.compiler import cpus, files, interpreter
 from edgewright.compiler.running import workers
 
 usable_cores = workers.usable_cores
@@ -83,7 +85,7 @@ def test_a_forked_child_goes_on_with_workers_of_its_own(compiled, case):
 
 
 @pytest.mark.parametrize(
-    ("files", "cores"),
+    ("settings", "cores"),
     [
         ({}, 8),
         ({"cpu.max": "max 100000"}, 8),
@@ -93,8 +95,8 @@ def test_a_forked_child_goes_on_with_workers_of_its_own(compiled, case):
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
     ],
 )
-def test_a_cpu_quota_limits_the_threads(tmp_path, monkeypatch, files, cores):
-    for name, text in {**files, "own": "0::/a/b"}.items():
+def test_a_cpu_quota_limits_the_threads(tmp_path, monkeypatch, settings, cores):
+    for name, text in {**settings, "own": "0::/a/b"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(workers, "_CGROUPS", tmp_path)
@@ -121,6 +123,23 @@ def test_the_cache_is_used_only_if_it_is_whole_and_private(compiled, case, tmp_p
         path.chmod(0o666)
         compiled(case[0])
         assert len(builds) == count + 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere LLVM says what the CPU is")
+def test_a_cached_build_runs_without_loading_llvm(compiled, case):
+    compiled(case[0])
+    script = (
+        "import sys; from edgewright.compiler.engine import Engine; Engine(sys.stdin.buffer.read()).session().run();"
+        "sys.exit('llvmlite.binding' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], input=files.to_bytes(case[0]), check=True)
+
+
+def test_linux_and_llvm_agree_on_the_instruction_sets(cpu):
+    from llvmlite import binding
+
+    features = {name for name, present in binding.get_host_cpu_features().items() if present}
+    assert cpu in cpus.x86.supported(features) and len(cpus.x86.supported(features)) == len(cpus.available())
 
 
 def test_the_cache_is_bounded_and_need_not_be_writable(compiled, tmp_path, monkeypatch):
