@@ -306,14 +306,24 @@ class Lowering:
         return self._sampled(node, x, lambda view: p.MaxPool(view, *window), copies=True)
 
     def average_pool(self, node: Node) -> Layout:
-        """A sum over each window, where they all hold the same number of cells."""
-        padded = any(node.attrs.get("pads", ())) and not node.attrs.get("count_include_pad")
-        if len(node.attrs["kernel_shape"]) != 2 or padded or node.attrs.get("ceil_mode"):
+        """A sum over each window, divided by the number of cells that count in it."""
+        if len(node.attrs["kernel_shape"]) != 2:
             raise UnsupportedOperator
-        size, kernel = self._size(node), _pair(node, "kernel_shape", 1)
+        x, size, kernel = self._map(node), self._size(node), _pair(node, "kernel_shape", 1)
         window = {name: _pair(node, name, 1) for name in ("strides", "dilations")} | {"pads": _pads(node)}
-        total = self._convolved(self._map(node), np.ones((size[2], 1, *kernel), np.int8), size, size[2], **window)
-        return Layout.of(total.times(1 / np.prod(kernel)))
+        padding = np.reshape(node.attrs.get("pads", [0] * 4), (2, 2)).sum(0)
+        reach = np.multiply(np.subtract(size[:2], 1), window["strides"]) + np.subtract(kernel, 1) * window["dilations"]
+        overhangs, counts_padding = (reach >= x.size[:2] + padding).any(), node.attrs.get("count_include_pad")
+
+        def summed(value: Value) -> Value:
+            return self._convolved(value, np.ones((size[2], 1, *kernel), np.int8), size, size[2], **window)
+
+        if not overhangs and (counts_padding or not padding.any()):
+            return Layout.of(summed(x).times(1 / np.prod(kernel)))
+        if counts_padding and padding.any():
+            raise UnsupportedOperator
+        total, count, like = self.builder.together(summed(x), summed(x.times(0).plus(1)))
+        return Layout.of(like.apply(total / count))
 
     def mean(self, node: Node) -> Layout:
         x = self._map(node)

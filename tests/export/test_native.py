@@ -80,6 +80,11 @@ def there_and_back(toy, x, mode, grid):
     return toy.op("Resize", larger, "", "", list(toy.shape(x)), mode=mode, coordinate_transformation_mode=grid)
 
 
+def halved_and_back(toy, x):
+    halved = toy.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
+    return toy.op("Resize", halved, "", "", list(toy.shape(x)))
+
+
 WINDOW = {"kernel_shape": [3, 3], "pads": [1] * 4}
 # Each keeps the shape of a map of 12 channels.
 BLOCKS = {
@@ -99,6 +104,8 @@ BLOCKS = {
     "slice": lambda toy, x: toy.op("Concat", toy.op("Slice", x, [-1], [-99], [1], [-2]), toy.conv(x, 6), axis=1),
     "max pool": lambda toy, x: toy.op("MaxPool", toy.op("Mul", x, per_channel(toy)), **WINDOW),
     "average pool": lambda toy, x: toy.op("AveragePool", toy.op("Add", x, 1.0), count_include_pad=1, **WINDOW),
+    "average of cells": lambda toy, x: toy.op("AveragePool", x, **WINDOW),
+    "average past the edge": halved_and_back,
     "nearest": lambda toy, x: there_and_back(toy, x, b"nearest", b"asymmetric"),
     "bilinear": lambda toy, x: there_and_back(toy, x, b"linear", b"half_pixel"),
     "corners": lambda toy, x: there_and_back(toy, x, b"linear", b"align_corners"),
@@ -185,7 +192,6 @@ def test_a_graph_that_the_compiler_cannot_take_is_quantised_for_openvino(tmp_pat
         ("Reshape", lambda toy, x: toy.op("Reshape", x, [1, 9, 12, 13])),
         ("Conv", lambda toy, x: toy.op("Transpose", x, perm=[0, 1, 3, 2])),
         ("Concat", lambda toy, x: toy.op("Concat", x, x, axis=2)),
-        ("AveragePool", lambda toy, x: toy.op("AveragePool", x, **WINDOW)),
         ("Resize", lambda toy, x: toy.op("Resize", x, "", [1.0, 1, 2, 2], mode=b"cubic")),
     ],
 )
