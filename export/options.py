@@ -9,7 +9,8 @@ from typing import Sequence
 
 from edgewright.export import deploy
 from edgewright.export.importers.conventions import Overrides
-from edgewright.export.targets.profiles import PRECISIONS, Target, find_target
+from edgewright.export.targets.profiles import find_target
+from edgewright.export.targets.target import PRECISIONS, Target
 from edgewright.runtime.errors import InputError, require
 from edgewright.verify.verdict.judging import checked_drop
 

@@ -25,13 +25,15 @@ _MAX_STREAMS = 8
 
 
 class Loaded:
+    """The engine that this device trusts for a bundle, built for one frame at a time and for several at once."""
+
     def __init__(self, folder: str | os.PathLike[str], target: str | None, threads: int, verified: bool) -> None:
         # Resolved once, since a link to the current version may be moved at any time.
         bundle = Bundle(Path(os.path.realpath(folder)) if os.path.exists(folder) else folder)
         record = Record(bundle)
         first = record.result(record.allowed(target)[0])
         if verified and first.verdict != "pass":
-            why = "".join(f" ({reason})" for reason in first.reasons[:1])
+            why = f" ({first.reasons[0]})" if first.reasons else ""
             raise BundleError(f"{folder}: {first.verdict} on this device{why}; run `edgewright verify` with --data")
         choice, self._alone = trusted(record, target, threads)
         self.result = record.result(choice)
@@ -46,12 +48,13 @@ class Loaded:
         self.names = list(self.spec.names)
 
     def rules(self, options: FilterOptions) -> BoxFilter:
+        """The filter for an application's options, with this bundle's class names."""
         if isinstance(self._alone, Standalone) and (options.iou is not None or options.agnostic or options.soft):
             raise InputError(NMS_INSIDE)
         return BoxFilter(options, self.names)
 
     def detect(self, frame: np.ndarray, rules: BoxFilter, tile: tuple[int, int] | None, crowded: bool) -> Detections:
-        """A frame that is not `crowded` by others in flight gets all the cores."""
+        """Detect in one frame. Unless it is `crowded` by others in flight, it gets all the cores."""
         if tile is None:
             pipeline = self._crowded if crowded else self._alone
             return pipeline(frame, rules.floor, rules.iou, None if rules.plain else rules.select)

@@ -17,6 +17,8 @@ from edgewright.verify.verdict.judging import Judge
 
 
 class Selection(NamedTuple):
+    """The engine that runs, and the others that were tried."""
+
     chosen: Result
     rejected: list[Result]
     """Those that did not build, or were faster and did not pass."""

@@ -1,4 +1,4 @@
-"""What could ship for one target, whether the detector is one graph or a host program's stages."""
+"""Candidates, and what building them takes whether the detector is one graph or a host program's stages."""
 
 from __future__ import annotations
 
@@ -21,29 +21,33 @@ from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 Quantised = dict[object, tuple[Model, list[SensitiveLayers]]]
-
+"""The quantiser's results, by all that they depend on."""
 
 Form = TypeVar("Form", Model, MultiStageModel)
 
 
 @dataclass(frozen=True)
 class Candidate(Generic[Form]):
+    """A form of the model that may ship. If it is selected, it becomes a variant of the bundle."""
+
     precision: str
     model: Form
     rounded: Form | None = None
     """INT8 as the quantiser gave it, with FP32 between its layers."""
     sensitive: Sequence[SensitiveLayers] = ()
+    """The layers that lose most in INT8."""
     tuned: bool = False
 
 
 class CandidateBuilder(ABC, Generic[Form]):
-    """Targets that are given one `quantised` share the quantiser's work where they ask the same of it."""
+    """Builds one target's candidates. Builders that are given one `quantised` share the quantiser's work."""
 
     whole: Form
     """FP32 on the full input: the same function as the reference."""
     shaped: Form
-    """With graphs for smaller windows, where they pay. Otherwise it is `whole`."""
+    """With graphs for smaller input shapes, where they pay. Otherwise it is `whole`."""
     work: dict[str, int]
+    """Multiply-adds of each layer."""
 
     def __init__(
         self, reference: Form, target: Target, pictures: Dataset | None, notes: list[str], quantised: Quantised | None
@@ -71,18 +75,18 @@ class CandidateBuilder(ABC, Generic[Form]):
             self._note(f"the graph optimisation {name} did not keep this model's outputs, so it was left out")
         return graph
 
-    def _once(
+    def _quantised_once(
         self, key: object, work: Callable[[], tuple[Model, list[SensitiveLayers]]]
     ) -> tuple[Model, list[SensitiveLayers]]:
-        asked = self.target.scheme, self.target.cpu, self.target.outputs, key
-        if asked not in self._quantised:
-            self._quantised[asked] = work()
-        kept = [name for group in self._quantised[asked][1] if group.kept_float for name in group.layers]
+        full_key = self.target.scheme, self.target.cpu, self.target.outputs, key
+        if full_key not in self._quantised:
+            self._quantised[full_key] = work()
+        kept = [name for group in self._quantised[full_key][1] if group.kept_float for name in group.layers]
         if kept:
             self._note(f"left in float on {self.target.name}, since INT8 hurts most there: {listed(kept)}")
-        return self._quantised[asked]
+        return self._quantised[full_key]
 
-    def _typed(
+    def _with_fp16(
         self, graph: Graph, precision: str, inputs: Iterable[np.ndarray], progress: Progress
     ) -> tuple[Graph, tuple[str, ...]]:
         """The graph with its float layers in FP16, where the target has that; and the nodes that stay FP32."""

@@ -1,4 +1,4 @@
-"""The forms of such a detector that could ship for one target. Each stage is calibrated on its own inputs."""
+"""The candidates of a multi-stage detector. Each stage is calibrated on its own inputs."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ def refusal(model: MultiStageModel, target: Target) -> str | None:
 
 
 class MultiStageBuilder(CandidateBuilder[MultiStageModel]):
+    """`inputs` are what each stage was given for the calibration pictures."""
+
     def __init__(
         self,
         reference: MultiStageModel,
@@ -67,9 +69,9 @@ class MultiStageBuilder(CandidateBuilder[MultiStageModel]):
                 work = partial(
                     quantise, self.whole.stage(name), self.target.scheme, self.pictures, seed, progress, inputs
                 )
-                stage, found = self._once((name, seed), work)
+                stage, found = self._quantised_once((name, seed), work)
                 graph, sensitive = stage.graph, sensitive + found
-            graph, exact = self._typed(graph, precision, inputs[:_PEAK_RUNS], progress)
+            graph, exact = self._with_fp16(graph, precision, inputs[:_PEAK_RUNS], progress)
             model = replace(model.with_stage(name, graph), exact=model.exact + exact)
         return Candidate(precision, model, sensitive=sensitive)
 

@@ -1,4 +1,4 @@
-"""The forms of a one-graph detector that could ship for one target."""
+"""The candidates of a detector that is one graph."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 _PEAK_PICTURES = 64
-_ENDINGS: dict[str, Callable[[Graph, Spec], Graph]] = {
+# What each value of `Target.outputs` adds to a graph.
+_OUTPUT_ADAPTERS: dict[str, Callable[[Graph, Spec], Graph]] = {
     "logits": lambda graph, _: graph,
     "top": with_top,
     "final": standalone,
@@ -37,6 +38,8 @@ _ENDINGS: dict[str, Callable[[Graph, Spec], Graph]] = {
 
 
 class OneGraphBuilder(CandidateBuilder[Model]):
+    """`frame_sizes` are the widths and heights of the frames to expect, which decide the input shapes."""
+
     def __init__(
         self,
         reference: Model,
@@ -52,7 +55,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         noise = np.random.default_rng(0).integers(0, 256, (given.height, given.width, 3), np.uint8)
         pixels = preprocessed(reference.spec, reference.windows, next(pictures.frames(1)) if pictures else noise)
         self.whole = replace(reference, graph=self._optimised(reference.graph, pixels))
-        # Said now, and not after minutes of quantising.
+        # A graph that the target cannot take is refused now, and not after minutes of quantising.
         lower(self.whole.graph, target)
         self._dense = self.whole
         if target.cpu and target.outputs == "logits":
@@ -67,7 +70,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         return shaped if shaped.shapes else model
 
     def quantised(self, precision: str, seed: int, progress: Progress, tune: float = 0) -> Candidate[Model]:
-        # Measuring runs one graph on all windows. One that spells out its sizes is measured on the full input.
+        # Measuring runs one graph at all input shapes. One whose sizes are fixed is measured on the full input.
         model = self.shaped if open_sized(self.shaped) else self.whole
         if precision == "int8" and self._compiles(self._dense):
             # The compiler leaves out cells by itself, so the class layers are quantised with the rest.
@@ -106,10 +109,14 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         if given.interpolation == "cubic" and self.target.cpu:
             # Cubic resizing takes a tenth of a fast frame, and moves boxes no more than rounding does.
             model = replace(model, spec=replace(model.spec, input=replace(given, interpolation="linear")))
-        model, sensitive = self._once((seed, scheme), partial(quantise, model, scheme, self.pictures, seed, progress))
-        plain, model = model, self._tuned(teacher, model, scheme, seed, tune, progress) if tune else model
-        tuned, rounded = model is not plain, replace(model, shapes=self.shaped.shapes)
-        return Candidate("int8", self._half(model, "int8", progress), rounded, sensitive, tuned)
+        model, sensitive = self._quantised_once(
+            (seed, scheme), partial(quantise, model, scheme, self.pictures, seed, progress)
+        )
+        untuned = model
+        if tune:
+            model = self._tuned(teacher, model, scheme, seed, tune, progress)
+        rounded = replace(model, shapes=self.shaped.shapes)
+        return Candidate("int8", self._half(model, "int8", progress), rounded, sensitive, model is not untuned)
 
     def _tuned(
         self, teacher: Model, model: Model, scheme: Scheme, seed: int, minutes: float, progress: Progress
@@ -124,7 +131,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         return model
 
     def _half(self, model: Model, precision: str, progress: Progress) -> Model:
-        graph, exact = self._typed(model.graph, precision, self.inputs(model), progress)
+        graph, exact = self._with_fp16(model.graph, precision, self.inputs(model), progress)
         return replace(model, graph=graph, exact=exact)
 
     def inputs(self, model: Model) -> Iterator[np.ndarray]:
@@ -134,8 +141,12 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         return (preprocessed(model.spec, windows, frame) for frame in self.pictures.frames(_PEAK_PICTURES))
 
     def lowered(self, model: Model) -> Model:
-        end = _ENDINGS[self.target.outputs]
-        return replace(model, ending=lambda *given: lower(end(*given), self.target), standalone=end is standalone)
+        adapter = _OUTPUT_ADAPTERS[self.target.outputs]
+
+        def lowering(graph: Graph, spec: Spec) -> Graph:
+            return lower(adapter(graph, spec), self.target)
+
+        return replace(model, ending=lowering, standalone=adapter is standalone)
 
     def smaller(self, model: Model) -> list[Model]:
         return [self._shaped(small) for small in smaller(model)]

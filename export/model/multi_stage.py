@@ -1,4 +1,4 @@
-"""Such a detector on its way to a bundle."""
+"""A detector of several graphs, or none, that a program on the host runs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Callable
 import numpy as np
 
 from edgewright.export.graph.core import Graph
-from edgewright.export.model.one_graph import BaseModel, Model, Part
+from edgewright.export.model.base import BaseModel, Part
+from edgewright.export.model.one_graph import Model
 from edgewright.runtime.engines import Settings
 from edgewright.runtime.hosts.pipeline import HostPipeline
 from edgewright.runtime.inference.pipeline import Pipeline
@@ -31,6 +32,7 @@ class MultiStageModel(BaseModel):
     """What a target does to each stage."""
 
     def graph_for(self, stage: str) -> Graph:
+        """A stage's graph, as its target takes it and with the output names that the program expects."""
         graph = self.ending(self.stages[stage]).copy()
         names = dict(zip(graph.outputs, self.outputs[stage], strict=True))
         for node in graph.nodes:
@@ -52,9 +54,11 @@ class MultiStageModel(BaseModel):
         return HostPipeline(self.spec, list(self.stages), partial(self.load, engine, None), self.tables, watch)
 
     def with_stage(self, name: str, graph: Graph) -> MultiStageModel:
+        """The model with another graph for one stage."""
         return replace(self, stages=self.stages | {name: graph})
 
     def stage(self, name: str) -> Model:
+        """One stage, in the form that the quantiser takes."""
         return _Stage(self.stages[name], self.spec, whole=self, name=name)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Sequence
 
 from edgewright.export.candidates.builder import Candidate, CandidateBuilder
-from edgewright.export.model.one_graph import BaseModel
+from edgewright.export.model.base import BaseModel
 from edgewright.export.targets.profiles import Target
 from edgewright.export.writing.draft import Draft
 from edgewright.runtime.bundle.manifest import Variant
@@ -43,6 +43,8 @@ class Entries:
 
 @dataclass(frozen=True)
 class TargetSelection:
+    """What ships for one target, and what the user is told about it."""
+
     target: Target
     kept: list[Entry]
     """Those that stay in the bundle: the chosen one, and then its fallbacks."""

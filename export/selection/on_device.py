@@ -20,6 +20,8 @@ def select_on_device(selector: Selector, entries: Entries, min_fps: float | None
     choices = [Choice(entry.variant, engine) for entry in entries.full_size for engine in entry.variant.engines]
     selection = _diagnosed(selector.select(choices), entries)
     notes = []
+    if not selector.judge.dataset and selection.chosen.verdict != "unverified":
+        notes.append("no pictures were given, so this is the verdict on record for these very graphs")
     if entries.full_size[0].variant.precision == "int8" and selection.chosen.precision != "int8":
         notes.append(_why_float(selection))
     if min_fps and (selection.chosen.fps or 0) < min_fps:

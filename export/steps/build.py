@@ -10,8 +10,9 @@ from edgewright.export.calibration.stage_inputs import recorded
 from edgewright.export.candidates.builder import Candidate, CandidateBuilder, Quantised
 from edgewright.export.candidates.multi_stage import MultiStageBuilder
 from edgewright.export.candidates.one_graph import OneGraphBuilder
+from edgewright.export.model.base import BaseModel
 from edgewright.export.model.multi_stage import MultiStageModel
-from edgewright.export.model.one_graph import BaseModel, Model
+from edgewright.export.model.one_graph import Model
 from edgewright.export.options import Options
 from edgewright.export.steps.load import Inputs
 from edgewright.export.steps.prepare_data import Data
@@ -38,6 +39,8 @@ class TargetBuild:
 
 @dataclass(frozen=True)
 class Build:
+    """The reference, and the candidates of every target."""
+
     reference: BaseModel
     """The user's model in FP32, with no graph optimisation. Every verdict compares with it."""
     preprocessing: str

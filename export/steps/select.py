@@ -23,6 +23,8 @@ from edgewright.verify.verdict.judging import TUNED, Judge
 
 @dataclass(frozen=True)
 class Selected:
+    """What was selected for each target, and what that rests on."""
+
     targets: list[TargetSelection]
     judge: Judge
     """It holds the reference's boxes, and the evidence for each verdict."""

@@ -41,6 +41,7 @@ def best_rows(rows: Traced, count: str) -> Traced:
 
 
 def with_top(source: Graph, spec: Spec) -> Graph:
+    """The graph with its decode: it gives `rows`, and `top` too if those are many."""
     graph = source.copy()
     rows = all_rows(graph, spec)
     graph.outputs = [rows.reshape(1, -1, 6).named(ROWS)]

@@ -14,37 +14,40 @@ from edgewright.export.importers.onnx_file import widen
 from edgewright.export.targets.profiles import TARGETS, Target
 from edgewright.runtime.engines.base import EXACT
 from edgewright.runtime.errors import InputError
+from edgewright.runtime.layer_names import source_layer
 
-# Between opsets these changed their meaning, not just their spelling.
+# Between opsets these changed their meaning, not just their form.
 _CHANGED = ("DFT", "GridSample", "GroupNormalization", "RoiAlign")
 _MOST_RANKED = 3840
 
 
 def lower(source: Graph, target: Target) -> Graph:
+    """The graph as the target reads it. Raises an InputError that names a node which it cannot take."""
     graph = source.copy()
     opset = min(graph.opset, target.opset or graph.opset)
     if opset == graph.opset and all(_refusal(graph, node, target, opset) is None for node in graph.nodes):
         return _for_old_tensorrt(graph, target)
     shapes, types = graph.shapes(), graph.types()
     for node in list(graph.nodes):
-        if node.op in _SPELLED_OUT and _refusal(graph, node, target, opset):
+        if node.op in _EXPANSIONS and _refusal(graph, node, target, opset):
             prefix = EXACT if node.op == "LayerNormalization" else ""
             x = Traced(graph, node.inputs[0], shapes[node.inputs[0]], types[node.inputs[0]], prefix)
-            _SPELLED_OUT[node.op](x, node).named(node.output)
+            _EXPANSIONS[node.op](x, node).named(node.output)
             graph.nodes.remove(node)
         elif node.op == "Split" and opset < 18 and node.attrs.pop("num_outputs", None):
             # The last part may be smaller, which older opsets allow only if told the sizes.
             sizes = [shapes[name][node.attrs.get("axis", 0)] for name in node.outputs]
             node.inputs[1:] = [graph.constant(sizes, np.int64)]
     for node in graph.tidy().nodes:
-        _respell(graph, node, opset)
+        _to_opset(graph, node, opset)
         if reason := _refusal(graph, node, target, opset):
-            raise InputError(f"{target.name} cannot take the {node.op} node {node.output.split('@')[0]}: {reason}")
+            raise InputError(f"{target.name} cannot take the {node.op} node {source_layer(node.output)}: {reason}")
     graph.opset = opset
     return _for_old_tensorrt(graph.tidy(), target)
 
 
 def raised(graph: Graph, opset: int) -> Graph:
+    """The graph in at least this opset."""
     if graph.opset >= opset:
         return graph
     result = Graph.from_onnx(onnx.version_converter.convert_version(graph.to_onnx(), opset))
@@ -64,13 +67,13 @@ def refusals(graph: Graph) -> dict[str, str | None]:
 
 
 def _for_old_tensorrt(graph: Graph, target: Target) -> Graph:
-    if () < target.tensorrt < (10, 0):
+    if target.tensorrt_before(10, 0):
         # TensorRT 8 takes weights as floats with a Q of their own.
         for node in [node for node in graph.nodes if node.op == "DequantizeLinear" and not graph.variables(node)]:
             codes, scale = (graph.constants[name] for name in node.inputs[:2])
             weight = graph.constant(codes * scale.reshape(-1, *[1] * (codes.ndim - 1)))
             node.inputs[0] = graph.add("QuantizeLinear", [weight, *node.inputs[1:]], **node.attrs)
-    if () < target.tensorrt < (8, 5):
+    if target.tensorrt_before(8, 5):
         # 8.2 has no uint8, and misreads FP16 bounds of a Clip. Its FP16 comes from the builder's flag alone.
         widen(graph)
         graph.inputs = {graph.input: (graph.inputs[graph.input][0], np.dtype(np.float32))}
@@ -84,7 +87,7 @@ def _schemas(graph: Graph, node: Node, opset: int) -> tuple[onnx.defs.OpSchema, 
         return None
 
 
-def _respell(graph: Graph, node: Node, opset: int) -> None:
+def _to_opset(graph: Graph, node: Node, opset: int) -> None:
     """Most new versions of an operator only add a type, or an attribute whose default is the old behaviour."""
     schemas = _schemas(graph, node, opset)
     if not schemas:
@@ -104,7 +107,7 @@ def _respell(graph: Graph, node: Node, opset: int) -> None:
 def _refusal(graph: Graph, node: Node, target: Target, opset: int) -> str | None:
     if not target.takes(node.op):
         return f"{target.about} has no such operator"
-    if node.op == "Resize" and node.attrs.get("mode") == b"cubic" and () < target.tensorrt < (8, 5):
+    if node.op == "Resize" and node.attrs.get("mode") == b"cubic" and target.tensorrt_before(8, 5):
         return "TensorRT 8.2 resizes only by nearest and linear"
     if node.op == "TopK" and target.tensorrt and np.max(graph.constants.get(node.inputs[1], 0)) > _MOST_RANKED:
         return f"TensorRT ranks at most {_MOST_RANKED} values"
@@ -136,7 +139,7 @@ def _layer_norm(x: Traced, node: Node) -> Traced:
     return y
 
 
-_SPELLED_OUT: dict[str, Callable[[Traced, Node], Traced]] = {
+_EXPANSIONS: dict[str, Callable[[Traced, Node], Traced]] = {
     "Gelu": _gelu,
     "HardSwish": lambda x, _: x * x.apply("HardSigmoid", alpha=1 / 6, beta=0.5),
     "LayerNormalization": _layer_norm,

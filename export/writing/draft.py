@@ -11,14 +11,14 @@ from typing import Mapping
 
 import numpy as np
 
-from edgewright.export.model.one_graph import BaseModel, Part
+from edgewright.export.model.base import BaseModel, Part
 from edgewright.export.quantise.sensitivity import Sensitivity
 from edgewright.export.targets.profiles import Target
 from edgewright.runtime.bundle.folder import ENGINE_CACHE, VERDICTS, Bundle
 from edgewright.runtime.bundle.manifest import GraphFile, Manifest, Variant
 from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.device import this_device
-from edgewright.runtime.engines import ENGINES, NATIVE, NO_GRAPH
+from edgewright.runtime.engines import NATIVE, NO_GRAPH, ONNX_ON_CPU
 from edgewright.runtime.engines.base import BF16
 from edgewright.runtime.io.containment import is_inside
 from edgewright.runtime.spec import Spec
@@ -28,7 +28,7 @@ _CHECKED_PICTURES, _SAME_BOXES = 2, 5.0
 
 
 def folder_of(target: Target) -> str:
-    """Without the colon, which scp and Windows read otherwise."""
+    """A target's folder in the bundle. It has no colon, which scp and Windows would misread."""
     return target.name.replace(":", "-")
 
 
@@ -39,7 +39,7 @@ class Draft:
         """`destination` is where it will be published, which may hold an earlier bundle."""
         self.folder, self.destination = folder, destination or folder
         self._hashes: dict[str, str] = {}
-        self._offered: set[str] = set()
+        self._candidate_files: set[str] = set()
 
     def record(self, bundle: Bundle) -> Record:
         """This device's record for the opened draft. It starts from the earlier bundle's, so that no fail is lost."""
@@ -54,12 +54,13 @@ class Draft:
         return record
 
     def add_arrays(self, path: str, arrays: Mapping[str, np.ndarray]) -> str:
+        """Write arrays as an `.npz` file, and return its path."""
         stream = io.BytesIO()
         np.savez_compressed(stream, **arrays)  # type: ignore[arg-type]
         return self.add(path, stream.getvalue())
 
     def add_reference(self, model: BaseModel, pictures: Dataset | None, notes: list[str]) -> Variant:
-        """A fault of OpenVINO's would be in the reference and the candidate alike, so ONNX Runtime checks it."""
+        """Write the reference. ONNX Runtime checks it, since a fault in OpenVINO would be on both sides alike."""
         variant = self.add_model(model, None, "fp32", {})
         frames = list(pictures.frames(_CHECKED_PICTURES)) if pictures and variant.graphs else []
         if frames and Sensitivity(model.pipeline("onnxruntime"), frames)(model.pipeline("openvino")) > _SAME_BOXES:
@@ -77,7 +78,7 @@ class Draft:
             path = self.add(f"{name}.onnx", part.graph().to_bytes())
             program = self.add(f"{name}.program", part.program()) if part.program else None
             graphs.append(GraphFile(path, part.width, part.height, part.stage, program))
-        engines: tuple[str, ...] = ENGINES if graphs else (NO_GRAPH,)
+        engines: tuple[str, ...] = ONNX_ON_CPU if graphs else (NO_GRAPH,)
         variant = Variant("reference", precision, engines, spec.input, tuple(graphs), work, exact=model.exact)
         if model.arrays and spec.host:
             variant = replace(variant, tables=self.add_arrays(f"{stem}-tables.npz", model.arrays))
@@ -85,7 +86,7 @@ class Draft:
             variant = replace(variant, sparse_head=self.add_arrays(f"{stem}-classes.npz", model.arrays))
         if not target:
             return variant
-        self._offered.update(variant.files)
+        self._candidate_files.update(variant.files)
         engines = {"int8": target.engines[:1], BF16: ("openvino",)}.get(precision, target.engines)
         if any(graph.program for graph in graphs):
             engines = (NATIVE, *engines)
@@ -98,7 +99,7 @@ class Draft:
 
     def finish(self, manifest: Manifest) -> Bundle:
         """Delete the graphs and engines that the manifest has no use for."""
-        for path in self._offered - {path for variant in manifest.variants for path in variant.files}:
+        for path in self._candidate_files - {path for variant in manifest.variants for path in variant.files}:
             (self.folder / path).unlink()
             del self._hashes[path]
         kept = {digest[:16] for digest in self._hashes.values()}
@@ -108,6 +109,7 @@ class Draft:
         return self.open(manifest)
 
     def add(self, path: str, data: bytes) -> str:
+        """Write a file that the manifest will list, and return its path."""
         file = self.folder / path
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)

@@ -27,6 +27,8 @@ _MAX_ARRAY_BYTES = 2**31
 
 
 class Bundle:
+    """A bundle's folder, opened for reading. Every file is checked against its hash as it is read."""
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         """Open a bundle, and refuse it if any file differs from what `convert` wrote."""
         self.folder = Path(folder)
@@ -80,14 +82,18 @@ class Bundle:
     def pipeline(self, variant: Variant, engine: str, settings: Settings, cached: bool = True) -> Pipeline:
         """A variant, from frame to boxes. Its engines are built, or taken from the cache, when first needed."""
         # Read now: the folder may have been replaced by the time a frame first needs one of them.
-        native = engine == engines.NATIVE
-        graphs = [self.read(graph.program or "" if native else graph.path) for graph in variant.graphs]
-        if not native and any(map(names_other_files, graphs)):
-            raise BundleError(f"{self.folder}: a graph keeps weights in other files, which no bundle's does")
+        if engine == engines.NATIVE:
+            graphs = [self.read(graph.program or "") for graph in variant.graphs]
+            # Its cache holds machine code, which is never read from a bundle.
+            cached = False
+        else:
+            graphs = [self.read(graph.path) for graph in variant.graphs]
+            if any(map(names_other_files, graphs)):
+                raise BundleError(f"{self.folder}: a graph keeps weights in other files, which no bundle's does")
         settings = replace(settings, precision=variant.precision, exact=variant.exact)
 
         def load(index: int) -> engines.Engine:
-            cache = self.cache(variant.graphs[index], engine) if cached and not native else None
+            cache = self.cache(variant.graphs[index], engine) if cached else None
             return engines.load(engine, graphs[index], settings, cache)
 
         spec = replace(self.manifest.spec, input=variant.input)

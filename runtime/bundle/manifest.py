@@ -26,6 +26,8 @@ _MAX_SIDE, _MAX_STAGES = 2**15, 32
 
 @dataclass(frozen=True)
 class GraphFile:
+    """One ONNX file of a variant, with the input shape that it takes."""
+
     path: str
     width: int
     height: int
@@ -71,6 +73,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The contents of `bundle.json`."""
+
     spec: Spec
     reference: Variant
     variants: tuple[Variant, ...]
@@ -119,7 +123,8 @@ def _check(manifest: Manifest) -> None:
     for variant in (manifest.reference, *manifest.variants):
         if not set(variant.files) <= set(manifest.files) or any(f.startswith(PICTURES) for f in variant.files):
             raise ValueError("a graph has no hash")
-        if spec.host and not len({graph.stage for graph in variant.graphs}) == len(variant.graphs) <= _MAX_STAGES:
+        stages = {graph.stage for graph in variant.graphs}
+        if spec.host and (len(stages) < len(variant.graphs) or len(stages) > _MAX_STAGES):
             raise ValueError(f"two stages have one name, or there are more than {_MAX_STAGES}")
         if NATIVE in variant.engines and (spec.host or not all(graph.program for graph in variant.graphs)):
             raise ValueError("a variant for the native engine lacks a program")

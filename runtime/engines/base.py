@@ -19,10 +19,12 @@ BF16 = "bf16"
 
 @dataclass(frozen=True)
 class Settings:
+    """How an engine is to be built."""
+
     threads: int = 0
     """0 leaves the count to the engine."""
     streams: int = 1
-    """How many frames will be in flight at once. The threads are shared out among them."""
+    """How many frames will be in flight at once. The threads are divided among them."""
     unoptimised: bool = False
     """Fuse nothing. This is how ONNX Runtime simulates a device that is not here."""
     precision: str = "fp32"

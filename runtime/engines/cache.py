@@ -11,16 +11,19 @@ from edgewright.runtime.io.files import new_file
 
 def fetch(path: Path | None) -> bytes | None:
     """What `store` wrote there, if it is whole."""
+    if path is None:
+        return None
     with suppress(OSError):
         # A link could lead anywhere, and a pipe would never end.
-        plain = path and all(file.is_file() and not file.is_symlink() for file in (path, _checksum(path)))
-        if path and plain and _checksum(path).read_bytes() == _digest(data := path.read_bytes()):
-            return data
+        if all(file.is_file() and not file.is_symlink() for file in (path, _checksum(path))):
+            data = path.read_bytes()
+            if _checksum(path).read_bytes() == _digest(data):
+                return data
     return None
 
 
 def store(path: Path | None, data: bytes) -> None:
-    """With nowhere to write, the engine still runs. If two processes race, at worst the next one builds again."""
+    """Cache an engine, if the folder can be written. If two processes do so at once, at worst it is built again."""
     if path:
         with suppress(OSError), new_file(_checksum(path)) as checksum, new_file(path) as draft:
             draft.write_bytes(data)

@@ -31,7 +31,9 @@ class Adapter(Engine):
 
     def __init__(self, graph: bytes, settings: Settings, cache: Path | None = None) -> None:
         config = {"PERFORMANCE_HINT": "LATENCY", **self._config(settings)}
-        name = f"threads{settings.threads}-streams{settings.streams}" + f"-{BF16}" * (settings.precision == BF16)
+        name = f"threads{settings.threads}-streams{settings.streams}"
+        if settings.precision == BF16:
+            name += f"-{BF16}"
         compiled = cache / f"{name}.blob" if cache else None
         blob = built.fetch(compiled)
         if blob:

@@ -10,7 +10,7 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from edgewright.runtime.engines import TENSORRT_MODULES
+from edgewright.runtime.engines import KINDS
 from edgewright.runtime.engines import cache as built
 from edgewright.runtime.engines.base import EXACT, Settings
 from edgewright.runtime.errors import EngineError
@@ -48,7 +48,7 @@ class Library:
         return result
 
     def build(self, graph: bytes, settings: Settings, timings: Path | None = None) -> bytes:
-        """`timings` is a cache of how fast each kernel ran, which makes every later build quicker."""
+        """Build a plan. `timings` is a cache of how fast each kernel ran, which speeds up later builds."""
         trt, typed = self.trt, self.release >= (10, 0)
         builder = trt.Builder(self.logger)
         flags = trt.NetworkDefinitionCreationFlag
@@ -91,7 +91,8 @@ class Library:
 
 @functools.lru_cache(maxsize=None)
 def library() -> Library:
-    name = next(filter(importlib.util.find_spec, TENSORRT_MODULES))
+    """The TensorRT that is installed. Raises an EngineError if it does not load, or is too old."""
+    name = next(filter(importlib.util.find_spec, KINDS["tensorrt"].packages))
     try:
         found = Library(importlib.import_module(name))
     except ImportError as error:

@@ -42,7 +42,8 @@ class Adapter(Engine):
     @classmethod
     def version(cls) -> str:
         found, gpu = library(), cuda.gpu()
-        return f"{'rtx-' * found.rtx}{found.trt.__version__}-{slug(gpu.name)}-{gpu.multiprocessors}sm"
+        prefix = "rtx-" if found.rtx else ""
+        return f"{prefix}{found.trt.__version__}-{slug(gpu.name)}-{gpu.multiprocessors}sm"
 
     @classmethod
     def missing(cls) -> str | None:

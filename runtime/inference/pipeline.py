@@ -24,7 +24,7 @@ STAGES = ("fit", "engine", "decode", "nms")
 # One for the process. Bindings set up their types on first use, and OpenVINO's deadlock if two threads do so at once.
 SETUP = threading.RLock()
 MISFITS = (LookupError, ValueError, TypeError, ArithmeticError, MemoryError)
-"""What a bundle whose parts do not fit each other gives rise to."""
+"""The errors that arise when a bundle's graphs, arrays and spec do not match each other."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,7 +41,7 @@ class Slot(NamedTuple):
 
 
 class Pipeline:
-    """Safe to share between threads: each call borrows buffers of its own."""
+    """Runs one graph from a frame to boxes. Threads may share it, since each call borrows buffers of its own."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Pipeline:
         load: Callable[[int], Engine],
         sparse: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        """`load` gives the engine for a window, by index. It is called when a frame first needs that window."""
+        """`load` gives the engine for an input shape, by index. It is called when a frame first needs that one."""
         self.spec = spec
         self.windows = windows
         self._choose = functools.lru_cache(64)(functools.partial(choose, spec, windows))
@@ -60,9 +60,10 @@ class Pipeline:
         self._engines: dict[int, Engine] = {}
         self._idle: list[list[Slot]] = [[] for _ in windows]
         self.sizes: dict[int, tuple[int, int]] = {}
-        """For each window in use, the height and width of a frame that needed it."""
+        """For each input shape in use, the height and width of a frame that needed it."""
 
     def engine(self, index: int) -> Engine:
+        """The engine of one graph, which is built on first use."""
         # Looked at first without the lock, which another bundle's build may hold for minutes.
         if index not in self._engines:
             with SETUP:
@@ -73,6 +74,7 @@ class Pipeline:
     def __call__(
         self, frame: np.ndarray, score: float, iou: float | None = None, select: Select | None = None
     ) -> Detections:
+        """The boxes in a BGR frame with at least this score, best first. `iou` overrides the spec's NMS threshold."""
         return self.timed(frame, score, iou, select)[0]
 
     def timed(
@@ -99,7 +101,7 @@ class Pipeline:
     def _suppressed(
         self, found: Detections, iou: float, select: Select | None, placement: Placement, width: int, height: int
     ) -> Detections:
-        """From all boxes in the window's pixels to those that stay, in the frame's."""
+        """From all boxes in the input's pixels to those that stay, in the frame's."""
         if not len(found):
             return self._nothing
         if select:
@@ -119,11 +121,13 @@ class Pipeline:
             return slot
 
     def slot(self, index: int) -> Slot:
+        """New buffers for one graph."""
         session = self.engine(index).session()
         return Slot(Canvas(self.spec, session.input), session.run, decoder(self.spec, session, self._sparse))
 
 
 def guarded(run: Callable[[], Result]) -> Result:
+    """Call an engine, and turn whatever it raises into an EngineError."""
     try:
         return run()
     except Exception as error:  # The engines' own error types share no narrower base.

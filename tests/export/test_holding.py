@@ -102,5 +102,5 @@ def test_the_guides_commands_read_the_video_to_count_it_and_once_more(tmp_path, 
             done = CliRunner().invoke(command, line.split())
         assert [len(call.args[1]) for call in frames.call_args_list] == [0, 1, 90]
         # Six blocks are too few, and no stage is blamed for that.
-        assert done.exit_code == 3 and "at least 10 different" in done.output and "by stage" not in done.output
+        assert done.exit_code == 3 and "at least 10 different" in done.output and "each step moves" not in done.output
     assert "2 steps of tuning" in done.output

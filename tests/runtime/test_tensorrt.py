@@ -179,7 +179,7 @@ def test_new_pictures_name_the_engine_that_the_reference_needs(install, toy, tmp
 def test_each_command_says_what_is_missing(install, toy, monkeypatch, words, lack):
     install("8.2.1")
     if lack == "system-site-packages":
-        monkeypatch.setattr(engines, "TENSORRT_MODULES", ["no_such_module"])
+        monkeypatch.setitem(engines.KINDS, "tensorrt", engines.KINDS["tensorrt"]._replace(packages=("no_such",)))
     elif lack == "NVIDIA's driver":
         monkeypatch.setattr(cuda, "_driver", lambda: cuda.ctypes.CDLL("libnothing.so"))
     result = CliRunner().invoke(command, [words[0], str(toy), *words[1:]])

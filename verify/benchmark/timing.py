@@ -46,7 +46,7 @@ class LayerTiming:
 
 @dataclass
 class Timing:
-    """Times are milliseconds."""
+    """What `bench` measured. Times are milliseconds."""
 
     name: str
     precision: str
@@ -79,7 +79,7 @@ def sample_frames(bundle: Bundle, dataset: Dataset | None) -> list[np.ndarray]:
 
 
 def own_pictures(bundle: Bundle) -> Dataset | None:
-    """A host program's time depends on what it sees, so it is timed on the pictures that its bundle carries."""
+    """The bundle's embedded dataset, if it is a host program's: the time of one depends on what it sees."""
     return embedded.load(bundle)[0] if bundle.manifest.spec.host and embedded.INDEX in bundle.manifest.files else None
 
 
@@ -110,12 +110,13 @@ def time_in_turns(
 
 
 def affordable(frames: Sequence[np.ndarray], seconds: float) -> list[np.ndarray]:
-    """As many as a round has time for, at so many seconds a frame, spread evenly over them."""
+    """As many frames as a round has time for, at so many seconds a frame, spread evenly over them."""
     count = min(len(frames), max(4 if seconds < 1 else 1, int(PATIENCE / 2 / seconds)))
     return [frames[index * len(frames) // count] for index in range(count)]
 
 
 def at_work(pipeline: Pipeline) -> Callable[[np.ndarray], object]:
+    """The pipeline as an application calls it, at the usual score."""
     return functools.partial(pipeline, score=WORKING_SCORE)
 
 
