@@ -24,7 +24,7 @@ class _Formulas(np.ndarray):
             return (operands[0] * operands[1]).sum(-1)
         if ufunc is np.square:
             return operands[0] * operands[0]
-        each = np.frompyfunc(ufunc, ufunc.nin, 1)
+        each: Any = np.frompyfunc(ufunc, ufunc.nin, 1)
         arrays = [np.asarray(operand).astype(object) for operand in operands]
         if method == "reduce":
             return each.reduce(arrays[0], options["axis"], keepdims=options.get("keepdims", False)).view(_Formulas)

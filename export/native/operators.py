@@ -14,27 +14,39 @@ from edgewright.export.graph import products
 from edgewright.export.graph.core import Graph, Node
 from edgewright.export.graph.execute import unoptimised
 from edgewright.export.native.layouts import CHANNELS_LAST, Affinities, Layout
-from edgewright.export.native.stages import Builder, Size, UnsupportedOperator, Value
+from edgewright.export.native.stages import Builder, Size, UnsupportedOperator, Value, maximum, minimum
 
-_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide} | {
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
     "Max": np.maximum,
     "Min": np.minimum,
 }
 
 
 def _hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Expr:
-    return np.minimum(np.maximum(x.formula * alpha + beta, 0), 1)
+    return minimum(maximum(x.formula * alpha + beta, 0), 1)
+
+
+def _elu(x: Value, alpha: float = 1.0) -> Expr:
+    return maximum(x.formula, 0) + (_exp(minimum(x.formula, 0)) - 1) * alpha
+
+
+def _exp(x: Any) -> Expr:
+    return np.exp(x)
 
 
 def _tanh_of_softplus(x: Expr) -> Expr:
     """Mish's gate, without a logarithm."""
-    power = np.exp(np.minimum(x, 20))
+    power = _exp(minimum(x, 20))
     squared = power * (power + 2)
     return squared / (squared + 2)
 
 
 _ACTIVATIONS: dict[str, Callable[..., Expr]] = {
-    "Elu": lambda x, alpha=1.0: np.maximum(x.formula, 0) + (np.exp(np.minimum(x.formula, 0)) - 1) * alpha,
+    "Elu": _elu,
     "Exp": lambda x: np.exp(x.formula),
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: x.formula * _hard_sigmoid(x, 1 / 6),
@@ -135,12 +147,12 @@ class Lowering:
         slopes = self._per_channel(self._first(node), np.zeros(()) if node.op == "Relu" else slope)
         if (slopes == slopes[0]).all() and slopes[0] <= 1:
             return self._each(node, lambda x: x.leaky(slopes[0]))
-        return self._each(node, lambda x: x.apply(np.maximum(x.formula, 0) + np.minimum(x.formula, 0) * slopes))
+        return self._each(node, lambda x: x.apply(maximum(x.formula, 0) + minimum(x.formula, 0) * slopes))
 
     def clip(self, node: Node) -> Layout:
         widest = np.finfo(np.float32).max
         low, high = (self._constant(node, i, x).clip(-widest, widest) for i, x in ((1, -widest), (2, widest)))
-        return self._each(node, lambda x: x.apply(np.minimum(np.maximum(x.formula, low), high)))
+        return self._each(node, lambda x: x.apply(minimum(maximum(x.formula, low), high)))
 
     def arithmetic(self, node: Node) -> Layout | Affinities:
         variables, function = self._graph.variables(node), _ARITHMETIC[node.op]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from dataclasses import dataclass, field, replace
-from typing import Any, Iterable, Sequence
+from typing import Any, Callable, Iterable, Sequence, cast
 
 import numpy as np
 
@@ -22,6 +22,9 @@ Size = tuple[int, int, int]
 
 # A longer formula is stored before more is added to it, so that a stage's stores together stay within their limit.
 _LONG_FORMULA = MAX_STAGE_STEPS // 3
+
+# NumPy's own types do not allow for formulas.
+maximum, minimum = (cast(Callable[[Any, Any], Expr], function) for function in (np.maximum, np.minimum))
 
 
 class UnsupportedOperator(Exception):
@@ -77,7 +80,7 @@ class Value:
     def leaky(self, slope: float) -> Value:
         """The larger of x and slope * x."""
         x = self.formula
-        return replace(self.apply(np.maximum(x, x * slope if slope else 0)), rectified=(self, slope))
+        return replace(self.apply(maximum(x, x * slope if slope else 0)), rectified=(self, slope))
 
     @functools.cached_property
     def formula(self) -> Expr:

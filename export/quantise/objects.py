@@ -52,6 +52,6 @@ def _head_layers(graph: Graph, count: int) -> dict[str, int]:
         levels = {level for name in node.outputs for level in reached.get(name, ())}
         for name in node.inputs:
             reached[name] = reached.get(name, set()) | levels
-    single = {node.output: min(levels) for node in graph.nodes if len(levels := reached.get(node.output, ())) == 1}
-    convs = (node.output for node in graph.nodes if node.op == "Conv" and node.output in single)
-    return {name: single[name] for name in convs if shapes[name][2:] == shapes[f"box{single[name]}"][1:3]}
+    convs = [node.output for node in graph.nodes if node.op == "Conv"]
+    single = {name: min(reached[name]) for name in convs if len(reached.get(name, ())) == 1}
+    return {name: level for name, level in single.items() if shapes[name][2:] == shapes[f"box{level}"][1:3]}

@@ -36,7 +36,7 @@ def gather(
     rest = _measure(graph, list(dict.fromkeys(tensors)), pictures, moments=False)
     shapes, found = graph.shapes(), {}
     for name in everything:
-        mean, square = np.mean([values[2:] for values in first[name]], 0, dtype=np.float64)
+        mean, square = np.array([values[2:] for values in first[name]], np.float64).mean(0)
         lows, highs = np.stack([values[:2] for values in first[name] + rest.get(name, [])], 1).astype(np.float64)
         cells = math.prod(shapes[name]) // len(mean)
         span = highs.max(0) - lows.min(0)
