@@ -12,7 +12,7 @@ from edgewright.runtime.bundle.result import plain
 
 
 def describe_bundle(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """Checks every file's hash, and runs nothing."""
+    """Describe a bundle as the JSON of `inspect`. It checks every file's hash, and runs nothing."""
     bundle = Bundle(folder)
     manifest = bundle.manifest
     current = {bundle.identity(variant) for variant in manifest.variants}

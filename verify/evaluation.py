@@ -46,14 +46,15 @@ def evaluate(
         variant, engine, _ = Record(bundle).allowed(target)[0]
         dataset = as_judged(bundle, labelled(data, split))
         return score(bundle.pipeline(variant, engine, throughput_mode()), dataset, progress, name, **options)
-    chosen, dataset = Options(**options), labelled(data, split, pictures=False)
+    chosen = Options(**options)
+    dataset = labelled(data, split, pictures=False)
     found = read_results(path, dataset, boxes, names)
     truths = [item.truth for item in dataset.items if item.truth is not None]
     scores = _scores(found, truths, dataset, chosen)
     if chosen.page:
         # Results can be scored without the pictures, and then the page does without them too.
-        with suppress(InputError):
-            if chosen.report_pictures:
+        if chosen.report_pictures:
+            with suppress(InputError):
                 write_scores(chosen.page, name, scores, labelled(data, split), found, truths)
                 return scores
         write_scores(chosen.page, name, scores, None, found, truths)
@@ -62,6 +63,8 @@ def evaluate(
 
 @dataclass
 class Options:
+    """The keyword options of `evaluate` and `score`. They are checked before any work is done."""
+
     match_iou: float = 0.5
     """The overlap that makes a box right under VOC's and Open Images' rules."""
     report: str | os.PathLike[str] | None = None
@@ -77,6 +80,7 @@ class Options:
 
     @property
     def page(self) -> Path | None:
+        """The file that the report goes to, if one is wanted."""
         if self.report is None:
             return None
         path = Path(self.report)
@@ -84,6 +88,7 @@ class Options:
 
 
 def labelled(data: str | os.PathLike[str], split: str | None, pictures: bool = True) -> Dataset:
+    """Open a dataset as `open_dataset` does, and refuse it if it has no labels."""
     dataset = open_dataset(data, split, pictures)
     if not dataset.names:
         raise InputError(f"{data}: has no labels to score against")
@@ -96,7 +101,8 @@ def score(pipeline: Pipeline, dataset: Dataset, progress: Progress, name: str = 
     found, labels = run(pipeline, dataset, "Detecting", progress)
     truths = [truth for truth in labels if truth is not None]
     scores = _scores(found, truths, dataset, chosen)
-    scores.guessed, scores.assumed = pipeline.spec.guessed, assumed_sentence(pipeline.spec, "this score")
+    scores.guessed = pipeline.spec.guessed
+    scores.assumed = assumed_sentence(pipeline.spec, "this score")
     if scores.assumed:
         scores.notes.append(scores.assumed)
     if chosen.page:
@@ -109,7 +115,8 @@ def _scores(found: Sequence[Detections], truths: Sequence[Truth], dataset: Datas
         raise InputError(f"{dataset.path}: has no labelled objects")
     pixels = all(item.size != FRACTIONS for item in dataset.items)
     scores = measure(found, truths, dataset.names, dataset.ancestors, options.match_iou, pixels)
-    scores.format, scores.notes = dataset.format, list(dataset.notes)
+    scores.format = dataset.format
+    scores.notes = list(dataset.notes)
     if scores.masks:
         bare = sum(int((~truth.masks.known & ~truth.crowd).sum()) for truth in truths if truth.masks is not None)
         if bare:

@@ -14,13 +14,15 @@ from edgewright.verify.verdict.checks import Comparison
 
 @dataclass
 class Report:
+    """What `convert`, `verify` and `build` return. `targets` has the selected engine's result for each target."""
+
     bundle: str
     targets: list[Result]
     notes: list[str] = field(default_factory=list)
     rejected: list[Result] = field(default_factory=list)
     """Faster engines that were judged and did not pass."""
     also: list[Result] = field(default_factory=list)
-    """Other graphs that are handed over for a device, as they simulated."""
+    """Other graphs that are written for a device, with the results of their simulation."""
     baseline: Comparison | None = None
     page: str | None = None
     """The HTML report's path inside the bundle, or its whole path, if this run wrote it."""
@@ -35,8 +37,9 @@ class Evidence(NamedTuple):
 
     dataset: Dataset
     expected: list[Detections]
-    """The reference's."""
+    """The reference's detections."""
     found: list[Detections]
+    """The engine's detections."""
     truths: list[Truth] | None
     groups: list[int]
-    """Pictures that share one are resampled together."""
+    """Each picture's resampling group. The bootstrap takes or leaves a group as a whole."""

@@ -24,7 +24,8 @@ from edgewright.verify.verdict.checks import Check, Comparison, accuracy_check
 from edgewright.verify.verdict.duplicates import calibration_saw
 
 MAX_SLOWDOWN = 10.0
-_RACES, _FRAMES = 7, 8
+_ROUNDS = 7
+_FRAMES = 8
 
 
 class Baseline:
@@ -42,7 +43,10 @@ class Baseline:
             raise InputError(f"{folder}: shares no class with {bundle.folder}, so it cannot be its baseline")
 
     def compare(self, result: Result, evidence: Evidence | None, max_drop: float, progress: Progress) -> Comparison:
-        """Run both engines now: what the baseline has on record may come from other pictures, or a cooler device."""
+        """Compare the engine of `result` with the baseline's: in speed, and with `evidence` in accuracy too.
+
+        Both run now, since what the baseline has on record may come from other pictures, or from a cooler device.
+        """
         old = self._old.pipeline(self._choice.variant, self._choice.engine, Settings(self._choice.threads), False)
         variant = next(v for v in self._new.manifest.variants if self._new.identity(v) == result.identity)
         new = self._new.pipeline(variant, result.engine, Settings(result.threads))
@@ -50,20 +54,28 @@ class Baseline:
         accuracy = Check("unverified", "accuracy is not compared without --data")
         if evidence:
             accuracy = self._accuracy(old, evidence, max_drop, progress)
-        verdict = next((v for v in ("fail", "inconclusive") if v in (accuracy.verdict, speed.verdict)), "pass")
+        verdicts = {accuracy.verdict, speed.verdict}
+        if "fail" in verdicts:
+            verdict = "fail"
+        elif "inconclusive" in verdicts:
+            verdict = "inconclusive"
+        else:
+            verdict = "pass"
         return Comparison(self._old.folder.resolve().name, verdict, accuracy, speed)
 
     def _speed(self, old: Pipeline, new: Pipeline, frames: list[np.ndarray], progress: Progress) -> Check:
         frames = [frames[index * len(frames) // _FRAMES] for index in range(_FRAMES)]
-        rivals = {0: timing.at_work(old), 1: timing.at_work(new)}
-        races = [
-            timing.time_in_turns(rivals, frames, 1) for _ in progress(range(_RACES), "Racing the baseline", _RACES)
-        ]
-        return speed_check([race[0] for race in races], [race[1] for race in races], self._max_slowdown)
+        detectors = {0: timing.at_work(old), 1: timing.at_work(new)}
+        before, after = [], []
+        for _ in progress(range(_ROUNDS), "Benchmarking the baseline", _ROUNDS):
+            seconds = timing.time_in_turns(detectors, frames, 1)
+            before.append(seconds[0])
+            after.append(seconds[1])
+        return speed_check(before, after, self._max_slowdown)
 
     def _accuracy(self, old: Pipeline, evidence: Evidence, max_drop: float, progress: Progress) -> Check:
-        dataset, manifests = evidence.dataset, (self._old.manifest, self._new.manifest)
-        same = same_model(*(manifest.made for manifest in manifests))
+        dataset = evidence.dataset
+        same = same_model(self._old.manifest.made, self._new.manifest.made)
         if evidence.truths is None and not same:
             return Check("inconclusive", "the bundles hold different models, and only labels can tell which is better")
         seen = calibration_saw(self._old, dataset, progress)
@@ -75,37 +87,49 @@ class Baseline:
         def shared(side: Sequence[Detections]) -> list[Detections]:
             return [boxes[np.isin(boxes.labels, self._labels) & (boxes.labels >= 0)] for boxes in side]
 
-        truths = evidence.truths and [evidence.truths[row] for row in rows]
+        truths = None
+        if evidence.truths:
+            truths = [evidence.truths[row] for row in rows]
+            truths = [truth.select(np.isin(truth.labels, self._labels)) for truth in truths]
         check = accuracy_check(
             shared([replace(boxes, labels=self._labels[boxes.labels]) for boxes in found]),
             shared([evidence.found[row] for row in rows]),
             shared([evidence.expected[row] for row in rows]),
-            truths and [truth.select(np.isin(truth.labels, self._labels)) for truth in truths],
+            truths,
             [evidence.groups[row] for row in rows],
-            manifests[1].spec.names,
+            self._new.manifest.spec.names,
             max_drop,
             same,
         )
-        if any(len(manifest.spec.names) != (self._labels >= 0).sum() for manifest in manifests):
-            check.reason += f"; classes that both bundles have: {(self._labels >= 0).sum()}"
+        shared_classes = (self._labels >= 0).sum()
+        if any(len(bundle.manifest.spec.names) != shared_classes for bundle in (self._old, self._new)):
+            check.reason += f"; classes that both bundles have: {shared_classes}"
         if seen.any():
             check.reason += f"; pictures left out because the baseline's calibration saw them: {seen.sum()}"
         return check
 
 
 def same_model(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    """By how two bundles were made. Older ones have only the hash of the file that was given."""
+    """Whether two manifests' `made` name one model. Older bundles have only the hash of the file that was given."""
     key = "weights_sha256" if "weights_sha256" in old and "weights_sha256" in new else "model_sha256"
     return old.get(key) == new.get(key)
 
 
 def speed_check(old: Sequence[float], new: Sequence[float], max_slowdown: float) -> Check:
-    """From each race's seconds a frame. One race on either end may be noise, and the rest must agree for a fail."""
+    """Judge a slowdown from the seconds that a frame took in each round of the benchmark.
+
+    One round at either end may be noise, and the rest must agree for a fail.
+    """
     losses = np.sort(100 * (1 - np.divide(old, new)))
     loss, low, high = float(np.median(losses)), float(losses[1]), float(losses[-2])
     before, after = 1 / float(np.median(old)), 1 / float(np.median(new))
-    verdict = "fail" if low > max_slowdown else "inconclusive" if loss > max_slowdown else "pass"
     change = f"{abs(loss):.0f}% {'slower' if loss > 0 else 'faster'}"
     reason = f"{after:.1f} FPS against {before:.1f}: {change}, where {max_slowdown:g}% slower is allowed"
-    noisy = "; the races disagree, so run again on an idle device" * (verdict == "inconclusive")
-    return Check(verdict, reason + noisy, before, after, loss, [low, high])
+    if low > max_slowdown:
+        verdict = "fail"
+    elif loss > max_slowdown:
+        verdict = "inconclusive"
+        reason += "; the rounds disagree, so run again on an idle device"
+    else:
+        verdict = "pass"
+    return Check(verdict, reason, before, after, loss, [low, high])

@@ -57,10 +57,12 @@ def verify(
         judge = Judge(opened, dataset, max_drop, progress, expected)
         notes = ["judged on the bundle's embedded dataset"]
     if judge:
-        report, evidence = _select(str(bundle), Selector(record, judge, progress), choices, target), judge.evidence
+        report = _select(str(bundle), Selector(record, judge, progress), choices, target)
         report = replace(report, notes=notes + report.notes)
+        evidence = judge.evidence
     else:
-        report, evidence = build(bundle, target=target, progress=progress), {}
+        report = build(bundle, target=target, progress=progress)
+        evidence = {}
     if earlier:
         result = report.targets[0]
         # The embedded dataset is prepared for this bundle, and would be unfair to another.
@@ -72,7 +74,8 @@ def verify(
 def build(bundle: str | os.PathLike[str], *, target: str | None = None, progress: Progress = silent) -> Report:
     """Choose, build and time a bundle's engine on this device, keeping any verdict that is on record."""
     opened = Bundle(bundle)
-    record, manifest = Record(opened), opened.manifest
+    record = Record(opened)
+    manifest = opened.manifest
     on_record = [record.result(choice) for choice in record.runnable(target)]
     if all(result.verdict == "fail" for result in on_record):
         note = "this is the verdict on record for this device"
@@ -94,7 +97,7 @@ def _select(name: str, selector: Selector, choices: list[Choice], target: str | 
     """Select among the choices, and save what was found."""
     record = selector.record
     chosen, rejected = selector.select(choices)
-    notes = _passed_over(record.bundle) if target is None else []
+    notes = _unrunnable_targets(record.bundle) if target is None else []
     try:
         record.save()
     except OSError as error:
@@ -107,8 +110,8 @@ def _lacks_verdict(record: Record, choices: list[Choice]) -> bool:
     return {record.result(choice).verdict for choice in choices} - {"fail"} == {"unverified"}
 
 
-def _passed_over(bundle: Bundle) -> list[str]:
-    """So that a Jetson which cannot find its TensorRT does not quietly settle for its CPU."""
+def _unrunnable_targets(bundle: Bundle) -> list[str]:
+    """A note on each target that cannot run here, so that a Jetson without TensorRT does not quietly use its CPU."""
     lacks = {v.target: [obstacle(Choice(v, name)) for name in v.engines] for v in bundle.manifest.variants}
     return [f"{target} does not run here: {reasons[0]}" for target, reasons in lacks.items() if all(reasons)]
 
@@ -116,7 +119,8 @@ def _passed_over(bundle: Bundle) -> list[str]:
 def _unseen(bundle: Bundle, dataset: Dataset, progress: Progress) -> tuple[Dataset, list[str]]:
     """The pictures that calibration did not see, and notes on them."""
     dataset = as_judged(bundle, dataset)
-    seen, notes = calibration_saw(bundle, dataset, progress), list(dataset.notes)
+    seen = calibration_saw(bundle, dataset, progress)
+    notes = list(dataset.notes)
     if seen.all():
         raise InputError(f"{dataset.path}: calibration saw all of these pictures, so they cannot give a verdict")
     if seen.any():

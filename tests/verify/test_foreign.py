@@ -21,7 +21,7 @@ from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.external.engines import open_engine
 from edgewright.verify.external.matching import Probe, Trial
 from edgewright.verify.external.ports import ExternalEngine, Port
-from edgewright.verify.external.verdict import _fed
+from edgewright.verify.external.verdict import _engine_spec
 
 onnx = pytest.importorskip("onnx")
 export = pytest.importorskip("edgewright.export")
@@ -171,7 +171,7 @@ def as_corners(toy, table):
 
 
 BROKEN = {
-    "nothing": (scaled(0), "any likeness"),
+    "nothing": (scaled(0), "no reading of its outputs resembles"),
     "not a number": (scaled(np.nan), "NaN"),
     "halved scores": (scaled(1, 1, 1, 1, 0.5, 1, 1, 1), "fewer objects"),
     "shifted boxes": (scaled(1.1, 1, 1, 1, 1, 1, 1, 1), "disagree"),
@@ -258,7 +258,7 @@ class Fixed(ExternalEngine):
 
 def read(engine, head, names, rows):
     """The best reading, where the reference finds these rows of corners, score and label in a 64x32 picture."""
-    spec = _fed(engine, Spec(Input(64, 32, fit="stretch"), head, names, 0.5), None)
+    spec = _engine_spec(engine, Spec(Input(64, 32, fit="stretch"), head, names, 0.5), None)
     trial = Trial(engine, spec, [Probe(np.zeros((32, 64, 3), np.uint8), as_detections(np.array(rows, "f"), 0))])
     return trial.best(trial.readings(names))
 
@@ -282,7 +282,7 @@ def test_a_real_detection_output_against_a_family_with_no_background(shared):
     picture = next(iter(open_dataset(shared / "data/faces/testing.xml")))
     faces = Detections(picture.truth.xyxy, np.ones(len(picture.truth.labels)), picture.truth.labels)
     engine = open_engine(shared / "models/wild/omz/face-detection-retail-0004.xml")
-    spec = _fed(engine, Spec(Input(300, 300, fit="stretch"), Head("yolox", (8,)), ("face",), 0.5), "bgr")
+    spec = _engine_spec(engine, Spec(Input(300, 300, fit="stretch"), Head("yolox", (8,)), ("face",), 0.5), "bgr")
     trial = Trial(engine, spec, [Probe(picture.frame, faces)])
     match = trial.best(trial.readings(["face"]))
     assert match.agreement > 0.2 and str(match.reading).endswith("classes numbered from 1")

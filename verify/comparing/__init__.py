@@ -19,7 +19,10 @@ def compare_bundles(
     output: str | os.PathLike[str],
     **options: Any,
 ) -> Standings:
-    """`options` are `split`, `target`, `progress` and `log`. `edgewright.export.compare` takes more than bundles."""
+    """Score and time bundles on the same labelled pictures, and write a report into the folder `output`.
+
+    `options` are `split`, `target`, `progress` and `log`. `edgewright.export.compare` takes more than bundles.
+    """
     with claimed(Path(output)):
         contest = Contest(bundles, data, output, **options)
         for entry in contest.entries:

@@ -32,7 +32,7 @@ _MAX_ENTRIES, _TIMED_FRAMES = 200, 12
 
 
 class Contest:
-    """Give each entry its `bundle`, then call `finish`."""
+    """One run of `compare`. Give each of its `entries` a `bundle`, then call `finish`."""
 
     def __init__(
         self,
@@ -48,7 +48,8 @@ class Contest:
         if isinstance(names, (str, os.PathLike)) or not 0 < len(names) <= _MAX_ENTRIES:
             raise InputError(f"give a list of 1 to {_MAX_ENTRIES} entries to compare")
         self.entries = [Entry(name) for name in dict.fromkeys(os.fspath(name) for name in names)]
-        self.folder, self.dataset = Path(output), labelled(data, split)
+        self.folder = Path(output)
+        self.dataset = labelled(data, split)
         self.notes = list(self.dataset.notes)
         self.ledger = Ledger(self.folder)
         check_replaceable(self.folder / REPORT)
@@ -56,6 +57,7 @@ class Contest:
 
     @contextmanager
     def trying(self, entry: Entry) -> Iterator[None]:
+        """Record any error in the block as this entry's, and go on with the others."""
         try:
             yield
         except Exception as error:  # Hours of the others' work must not be lost to it, whatever it is.
@@ -71,7 +73,7 @@ class Contest:
             self.dataset = self.dataset.subset(np.flatnonzero(~seen))
 
     def finish(self) -> Standings:
-        """Entries that already have their figures, from a simulation, are left as they are."""
+        """Score and time the entries, and write the report. Those that have simulated figures are left as they are."""
         opened = []
         for entry in self.entries:
             if not entry.error and entry.map is None:
@@ -83,23 +85,23 @@ class Contest:
         for entry, bundle, choice in opened:
             with self.trying(entry):
                 self._score(entry, bundle, choice)
-        self._race([rival for rival in opened if not rival[0].error])
+        self._benchmark([(entry, bundle, choice) for entry, bundle, choice in opened if not entry.error])
         standings = Standings(self.entries, len(self.dataset), str(this_device()) if opened else None, self.notes)
         standings.write(self.folder / REPORT)
         return standings
 
     def _score(self, entry: Entry, bundle: Bundle, choice: Choice) -> None:
-        manifest, record = bundle.manifest, Record(bundle)
-        # Not cropped to a bundle's camera, since the others' pictures are not.
+        manifest = bundle.manifest
+        record = Record(bundle)
+        # The pictures are not cropped to a bundle's camera, since the others' pictures are not.
         dataset = relabel(self.dataset, manifest.model_names, manifest.spec.names)
         blank = record.result(choice)
         step = key(blank.subject, blank.engine_version, blank.device, manifest.max_drop, fingerprint(dataset))
         if not self.ledger.get(step):
             self._log(f"{entry.name}: scoring")
             judge = Judge(bundle, dataset, manifest.max_drop, self._progress)
-            self.ledger.add(
-                step, asdict(judge.judged(blank, bundle.pipeline(choice.variant, choice.engine, throughput_mode())))
-            )
+            pipeline = bundle.pipeline(choice.variant, choice.engine, throughput_mode())
+            self.ledger.add(step, asdict(judge.judged(blank, pipeline)))
         describe(entry, bundle, Result(**self.ledger.get(step)), record.results)
         if len(manifest.spec.names) < len(manifest.model_names):
             scored, whole = len(labelled_names(dataset)), len(labelled_names(self.dataset))
@@ -109,10 +111,14 @@ class Contest:
                     f"{entry.name} is scored on only {scored} of the {whole} classes, so it is not ranked"
                 )
 
-    def _race(self, rivals: list[tuple[Entry, Bundle, Choice]]) -> None:
-        """Never from the ledger: times taken at different moments cannot be compared."""
-        frames, ready = list(self.dataset.frames(_TIMED_FRAMES)) if rivals else [], {}
-        for index, (entry, bundle, (variant, engine, threads)) in enumerate(rivals):
+    def _benchmark(self, scored_entries: list[tuple[Entry, Bundle, Choice]]) -> None:
+        """Give each entry its FPS.
+
+        That never comes from the ledger, since times of different moments do not compare.
+        """
+        frames = list(self.dataset.frames(_TIMED_FRAMES)) if scored_entries else []
+        ready = {}
+        for index, (entry, bundle, (variant, engine, threads)) in enumerate(scored_entries):
             with self.trying(entry):
                 detect = timing.at_work(bundle.pipeline(variant, engine, Settings(threads)))
                 for frame in frames:
@@ -121,7 +127,7 @@ class Contest:
         if ready:
             self._log(f"timing {len(ready)} in turns")
         for index, seconds in timing.time_in_turns(ready, frames).items():
-            rivals[index][0].fps = 1 / seconds
+            scored_entries[index][0].fps = 1 / seconds
 
 
 def describe(entry: Entry, bundle: Bundle, result: Result, others: Sequence[Result]) -> None:

@@ -18,6 +18,8 @@ LEDGER, _KEY = "compare.json", "edgewright_steps"
 
 
 class Ledger:
+    """The outcomes in a comparison's `compare.json`, from which a second run resumes."""
+
     def __init__(self, folder: Path) -> None:
         """The folder must be new, empty, or a comparison's."""
         self._path = folder / LEDGER
@@ -30,9 +32,11 @@ class Ledger:
         self._save()
 
     def get(self, step: str) -> Any:
+        """The outcome of the step with this `key`, or None if it has not finished."""
         return self._steps.get(step)
 
     def add(self, step: str, outcome: Any) -> None:
+        """Record a step's outcome, which must fit in JSON, and save the file."""
         self._steps[step] = outcome
         self._save()
 
@@ -42,15 +46,19 @@ class Ledger:
 
 
 def key(*facts: object) -> str:
+    """A short hash of all that a step depends on."""
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:10]
 
 
 def fingerprint(dataset: Dataset) -> str:
-    """Of the labels, and of the pictures' names and lengths, so that a copy of a dataset has the same one."""
+    """A hash of the labels and of the pictures' names and lengths, so that a copy of a dataset has the same one."""
     digest = hashlib.sha256(ascii(dataset.names).encode())
     for item in dataset.items:
         digest.update(ascii((item.path.name, item.path.stat().st_size, item.frame_number)).encode())
-        # Contenders are ranked by their boxes.
-        for values in item.truth._replace(landmarks=None) if item.truth else ():
-            digest.update(values.tobytes() if isinstance(values, np.ndarray) else b"")
+        if item.truth is None:
+            continue
+        # Entries are ranked by their boxes, so landmarks do not count.
+        for values in item.truth._replace(landmarks=None):
+            if isinstance(values, np.ndarray):
+                digest.update(values.tobytes())
     return digest.hexdigest()

@@ -15,7 +15,7 @@ COLUMNS = ("entry", "engine", "input", "mAP", "FPS", "MB", "INT8 drop (95% bound
 
 @dataclass
 class Entry:
-    """mAP values are points. With an `error`, the figures may be None."""
+    """One row of a comparison. mAP values are points. With an `error`, the figures may be None."""
 
     name: str
     bundle: str | None = None
@@ -38,6 +38,7 @@ class Entry:
     """Whether no other entry is both more accurate and faster."""
 
     def cells(self) -> list[str]:
+        """The row as text, in the order of `COLUMNS`."""
         figures = number(self.map), number(self.fps, 1), number(self.size_mb)
         drop = bounded(self.int8_drop, self.int8_drop_interval)
         return [self.name, f"{self.engine} {self.precision}", str(self.input), *figures, drop, str(self.verdict)]
@@ -45,6 +46,8 @@ class Entry:
 
 @dataclass
 class Standings:
+    """What `compare` returns. Making one sorts the entries and marks the unbeaten ones."""
+
     entries: list[Entry]
     """The most accurate first, and those that failed last."""
     pictures: int
@@ -62,9 +65,11 @@ class Standings:
 
     @property
     def finished(self) -> list[Entry]:
+        """The entries that did not fail."""
         return [entry for entry in self.entries if not entry.error]
 
     def write(self, path: Path) -> None:
+        """Write the HTML page, and keep its path in `page`."""
         timed = [(place, e, e.fps, e.map or 0) for place, e in enumerate(self.finished, 1) if e.fps]
         dots = [charts.Dot(str(place), "a" if e.unbeaten else "b", x, y) for place, e, x, y in timed]
         edge = [dot for dot in dots if dot.style == "a"]

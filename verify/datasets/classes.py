@@ -34,10 +34,12 @@ COCO_BY_ID = tuple(dict(zip(COCO_IDS, COCO_NAMES)).get(key, f"unused{key}") for 
 
 
 def plain(name: str) -> str:
+    """A class name without case, spaces, `_` and `-`, so that its spellings compare equal."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold()) or name
 
 
 def placeholders(count: int) -> tuple[str, ...]:
+    """The names of classes that have only numbers."""
     return tuple(f"class{index}" for index in range(count))
 
 
@@ -52,48 +54,79 @@ def labelled_names(dataset: Dataset) -> list[str]:
 def match(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
     """The index in `known` of each name, or -1. The very name wins, so that `a` and `A` can be two classes."""
     found = np.full(len(names), -1, np.int64)
-    for spell in (lambda name: _SYNONYMS.get(plain(name), plain(name)), plain, str):
-        index = {spell(name): label for label, name in enumerate(known)}
-        found = np.array([index.get(spell(name), before) for name, before in zip(names, found)], np.int64)
+    # Each way of comparing is stricter than the one before, and overrides it.
+    for canonicalise in (_with_synonyms, plain, str):
+        index = {canonicalise(name): label for label, name in enumerate(known)}
+        found = np.array([index.get(canonicalise(name), before) for name, before in zip(names, found)], np.int64)
     return found
+
+
+def _with_synonyms(name: str) -> str:
+    return _SYNONYMS.get(plain(name), plain(name))
 
 
 def relabel(dataset: Dataset, model_names: Sequence[str], kept: Sequence[str]) -> Dataset:
     """The dataset with labels that index `kept`, which are all of the model's classes or those of `--classes`."""
     if not dataset.names:
         return dataset
-    count, notes = len(dataset.names), list(dataset.notes)
-    if tuple(model_names) == placeholders(count) or (dataset.names == (UNNAMED,) and len(model_names) == 1):
-        dataset = replace(dataset, names=tuple(model_names))
-    elif dataset.names == placeholders(count) and count <= len(model_names):
-        dataset = replace(dataset, names=tuple(model_names[:count]))
-        notes.append(f"{dataset.path}: nothing names its classes, so their numbers are taken to be the model's")
+    dataset = _named_by_model(dataset, model_names)
     own = match(dataset.names, kept)
-    new = own.copy()
-    for label, above in enumerate(dataset.ancestors):
-        # A model that knows only "Animal" is right to find a cat.
-        known = [parent for parent in above if own[parent] >= 0]
-        if own[label] < 0 and known:
-            new[label] = own[max(known, key=lambda parent: len(dataset.ancestors[parent]))]
-    used, matched = labelled_names(dataset), {name for name, label in zip(dataset.names, new) if label >= 0}
-    unknown = [name for name in used if name not in matched]
-    # A model of one class has no others that --classes could leave out.
-    if unknown and (len(kept) == len(model_names) > 1 or unknown == used):
-        raise InputError(
-            f"{dataset.path}: labels such as {', '.join(unknown[:4])} are not among the model's {len(kept)} classes "
-            f"({', '.join(kept[:4])}{', ...' * (len(kept) > 4)}); name the model's classes with --names, "
-            "or pick shared ones with --classes"
-        )
-    if unknown and len(model_names) == 1:
-        notes.append(f"{dataset.path}: only {kept[0]} is scored, since the model has no other class")
+    new = _or_nearest_ancestor(own, dataset.ancestors)
+    notes = dataset.notes + _check_unmatched(dataset, new, model_names, kept)
     items = items_of(len(dataset), partial(_relabelled, dataset.items, new, own))
     if all(item.truth is None or item.truth.crowd.all() for item in items):
         raise InputError(
             f"{dataset.path}: has no labelled objects; give the folder of pictures to judge without labels"
         )
-    lineage = {own[label]: own[list(above)].tolist() for label, above in enumerate(dataset.ancestors)}
-    ancestors = tuple(tuple(a for a in lineage.get(label, ()) if a >= 0) for label in range(len(kept)) if lineage)
+    ancestors: tuple[tuple[int, ...], ...] = ()
+    if dataset.ancestors:
+        lineage = {own[label]: own[list(above)].tolist() for label, above in enumerate(dataset.ancestors)}
+        ancestors = tuple(tuple(a for a in lineage.get(label, ()) if a >= 0) for label in range(len(kept)))
     return replace(dataset, items=items, names=tuple(kept), category_ids=(), notes=notes, ancestors=ancestors)
+
+
+def _named_by_model(dataset: Dataset, model_names: Sequence[str]) -> Dataset:
+    """Where either side has no real names, classes go by number, and the dataset takes the model's names."""
+    count = len(dataset.names)
+    if tuple(model_names) == placeholders(count) or (dataset.names == (UNNAMED,) and len(model_names) == 1):
+        return replace(dataset, names=tuple(model_names))
+    if dataset.names == placeholders(count) and count <= len(model_names):
+        note = f"{dataset.path}: nothing names its classes, so their numbers are taken to be the model's"
+        return replace(dataset, names=tuple(model_names[:count]), notes=[*dataset.notes, note])
+    return dataset
+
+
+def _or_nearest_ancestor(own: np.ndarray, ancestors: Sequence[Sequence[int]]) -> np.ndarray:
+    """Give each unmatched class its nearest ancestor's label. A model that knows only "Animal" may find a cat."""
+    new = own.copy()
+    for label, above in enumerate(ancestors):
+        known = [parent for parent in above if own[parent] >= 0]
+        if own[label] < 0 and known:
+            new[label] = own[max(known, key=lambda parent: len(ancestors[parent]))]
+    return new
+
+
+def _check_unmatched(dataset: Dataset, new: np.ndarray, model_names: Sequence[str], kept: Sequence[str]) -> list[str]:
+    """Refuse labelled classes that the model lacks, unless they are left out on purpose. Returns notes."""
+    used = labelled_names(dataset)
+    matched = {name for name, label in zip(dataset.names, new) if label >= 0}
+    unknown = [name for name in used if name not in matched]
+    if not unknown:
+        return []
+    # A model of one class has no others that --classes could leave out.
+    one_class = len(model_names) == 1
+    all_kept = len(kept) == len(model_names)
+    if unknown == used or (all_kept and not one_class):
+        listed = ", ".join(kept[:4])
+        if len(kept) > 4:
+            listed += ", ..."
+        raise InputError(
+            f"{dataset.path}: labels such as {', '.join(unknown[:4])} are not among the model's {len(kept)} classes "
+            f"({listed}); name the model's classes with --names, or pick shared ones with --classes"
+        )
+    if one_class:
+        return [f"{dataset.path}: only {kept[0]} is scored, since the model has no other class"]
+    return []
 
 
 def _relabelled(items: Sequence[Item], new: np.ndarray, own: np.ndarray, index: int) -> Item:

@@ -27,9 +27,11 @@ Key = Tuple[Path, Optional[int]]
 
 
 class Item(NamedTuple):
+    """One picture or video frame of a dataset, not yet decoded."""
+
     path: Path
     group: int
-    """What the bootstrap resamples: each picture on its own, and a video in blocks of time."""
+    """Its resampling group, which the bootstrap takes whole: a picture on its own, or a few seconds of a video."""
     frame_number: int | None = None
     truth: Truth | None = None
     size: tuple[int, int] | None = None
@@ -42,7 +44,7 @@ class Item(NamedTuple):
         return self.path, self.frame_number
 
 
-class _Glance(NamedTuple):
+class _Preview(NamedTuple):
     thumbnail: np.ndarray
     size: tuple[int, int]
 
@@ -60,10 +62,13 @@ class _Lazy(Sequence[Item]):
 
 
 def items_of(count: int, make: Callable[[int], Item]) -> Sequence[Item]:
+    """The items `make(0)` to `make(count - 1)`: a list, or for a very large set, made as they are asked for."""
     return _Lazy(count, make) if count > _HELD else list(map(make, range(count)))
 
 
 class Picture(NamedTuple):
+    """A decoded BGR picture and its labels, both after any crop."""
+
     item: Item
     frame: np.ndarray
     truth: Truth | None
@@ -71,6 +76,8 @@ class Picture(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
+    """Pictures and their labels. Iterating over it decodes each `Picture` in turn."""
+
     path: Path
     items: Sequence[Item]
     names: tuple[str, ...] = ()
@@ -83,38 +90,40 @@ class Dataset:
     """That of its labels, such as "coco" or "voc"."""
     ancestors: tuple[tuple[int, ...], ...] = ()
     """For each class, all those above it in the dataset's hierarchy. Empty if there is none."""
-    _glances: dict[Key, _Glance] = field(default_factory=dict, repr=False, compare=False)
+    _previews: dict[Key, _Preview] = field(default_factory=dict, repr=False, compare=False)
     """Subsets share these, so no picture is decoded twice for its thumbnail."""
 
     def __len__(self) -> int:
         return len(self.items)
 
     def subset(self, indexes: Iterable[int]) -> Dataset:
+        """The dataset with only these items, in their original order."""
         return replace(self, items=[self.items[index] for index in sorted(indexes)])
 
     def thumbnails(self, progress: Progress) -> np.ndarray:
         """uint8 [picture, cell], of the pictures before any crop."""
-        return np.array([glance.thumbnail for glance in self._glance(progress)])
+        return np.array([preview.thumbnail for preview in self._read_previews(progress)])
 
     def full_sizes(self, progress: Progress) -> list[tuple[int, int]]:
         """The width and height of each picture before any crop."""
-        return [glance.size for glance in self._glance(progress)]
+        return [preview.size for preview in self._read_previews(progress)]
 
-    def _glance(self, progress: Progress) -> list[_Glance]:
-        new = self.subset(index for index, item in enumerate(self.items) if item.key not in self._glances)
+    def _read_previews(self, progress: Progress) -> list[_Preview]:
+        new = self.subset(index for index, item in enumerate(self.items) if item.key not in self._previews)
         if new:
             for frame, item in zip(progress(new.uncropped(), "Reading pictures", len(new)), new.items):
-                self._glances[item.key] = _Glance(thumbnails([frame])[0], (frame.shape[1], frame.shape[0]))
-        return [self._glances[item.key] for item in self.items]
+                self._previews[item.key] = _Preview(thumbnails([frame])[0], (frame.shape[1], frame.shape[0]))
+        return [self._previews[item.key] for item in self.items]
 
     def whole_groups(self, chosen: np.ndarray) -> np.ndarray:
-        """Widen a mask over the items, so that neighbouring frames of a video fall on one side."""
+        """Widen a mask over the items to whole resampling groups, so that neighbouring frames stay together."""
         groups = np.array([item.group for item in self.items])
         return np.isin(groups, groups[chosen])
 
     def uncropped(self) -> Iterator[np.ndarray]:
-        for path, group in itertools.groupby(self.items, lambda item: item.path):
-            items = list(group)
+        """Each item's BGR frame, before any crop."""
+        for path, of_file in itertools.groupby(self.items, lambda item: item.path):
+            items = list(of_file)
             if items[0].frame_number is None:
                 yield from (_checked(item, read_picture(path)) for item in items)
             else:

@@ -14,7 +14,7 @@ from edgewright.verify.datasets.classes import match
 from edgewright.verify.datasets.dataset import FRACTIONS, Dataset
 from edgewright.verify.datasets.formats import coco, open_images
 from edgewright.verify.datasets.reading import layouts
-from edgewright.verify.datasets.reading.builder import Builder, own_stem, stated_size
+from edgewright.verify.datasets.reading.builder import Builder, declared_size, own_stem
 from edgewright.verify.datasets.reading.locate import key
 from edgewright.verify.datasets.reading.rows import cells, is_number, names_file, read_names
 from edgewright.verify.datasets.reading.syntax import number, read_json, read_lines
@@ -47,13 +47,16 @@ def read_results(
 
     `boxes` is the layout of text rows, and `names` says what class numbers mean.
     """
-    file, checker = str(path), Builder()
+    file = str(path)
+    checker = Builder()
     reader = _Reader(file, dataset, names)
     with checker.reading(file):
         if os.path.isdir(file):
             rows = reader.text(boxes)
+        elif file.lower().endswith(".json"):
+            rows = reader.json()
         else:
-            rows = reader.json() if file.lower().endswith(".json") else reader.table(checker)
+            rows = reader.table(checker)
         bad = coco.broken(rows.corners) | ~np.isfinite(rows.scores)
         if bad.any():
             name = dataset.items[rows.pictures[bad.argmax()]].id
@@ -85,12 +88,19 @@ def read_results(
     return masked
 
 
+def _ids_and_classes(boxes: list[Any]) -> tuple[list[Any], list[Any]]:
+    return [box["image_id"] for box in boxes], [box["category_id"] for box in boxes]
+
+
 class _Reader:
+    """Reads one file or folder of results into rows that index a dataset's pictures and classes."""
+
     def __init__(self, file: str, dataset: Dataset, names: Sequence[str] | None) -> None:
         self._file, self._dataset, self._names = file, dataset, names
         self.segmentations: list[Any] = []
         """One for each row, if they are needed: to score against the labels' masks, or for want of boxes."""
         self.boxed = True
+        """False if the results have only masks."""
         self._by_id: dict[Any, list[int]] = {}
         self._by_name: dict[str, list[int]] = {}
         self._sizes = np.full((len(dataset), 2), np.nan)
@@ -100,40 +110,55 @@ class _Reader:
             self._sizes[index] = item.size or np.nan
 
     def json(self) -> _Rows:
+        """COCO's list of results, or a whole COCO file whose annotations have scores."""
         data = read_json(self._file)
-        whole = coco.is_annotations(data)
-        if not whole and not isinstance(data, list):
-            raise ValueError("not COCO results, which are a list of image_id, category_id, bbox and score")
-        boxes = data["annotations"] if whole else data
-        ids, classes = ([box[field] for box in boxes] for field in ("image_id", "category_id"))
-        images = {coco.read_id(image["id"]): image for image in data["images"]} if whole else {}
-        # A file that lists its own pictures and classes has numbered them its own way.
-        index = {
-            id: self._named(images[coco.read_id(id)]["file_name"]) if whole else self._numbered(id) for id in set(ids)
-        }
-        pictures, items = np.array([index[id] for id in ids], np.int64), self._dataset.items
-        if any(map(coco.segmentation, boxes)):
-            self.boxed = any(box.get("bbox") for box in boxes)
-            if not self.boxed or (items[0].truth and items[0].truth.masks is not None and items[0].size != FRACTIONS):
-                self.segmentations = list(map(coco.segmentation, boxes))
-        corners = coco.read_corners(boxes) if self.boxed else np.zeros((len(boxes), 4))
-        if whole:
-            listed = {coco.read_id(category["id"]): str(category["name"]) for category in data["categories"]}
-            labels = self._labels([listed[coco.read_id(id)] for id in classes], numbered=False)
-            stated = {index[id]: images[coco.read_id(id)] for id in index}
-            for picture, image in stated.items():
-                size = stated_size(image.get("width"), image.get("height"))
-                if size and tuple(self._sizes[picture]) == FRACTIONS:
-                    self._sizes[picture] = np.reciprocal(size, dtype=float)
-            scale = np.tile(self._sizes[pictures], 2)
-            corners = np.where(scale < 1, corners * scale, corners)
-        else:
+        if coco.is_annotations(data):
+            boxes = data["annotations"]
+            pictures, labels, corners = self._annotations(data)
+        elif isinstance(data, list):
+            boxes = data
+            ids, classes = _ids_and_classes(boxes)
+            index = {id: self._numbered(id) for id in set(ids)}
+            pictures = np.array([index[id] for id in ids], np.int64)
+            corners = self._corners_and_masks(boxes)
             labels = self._labels(classes)
+        else:
+            raise ValueError("not COCO results, which are a list of image_id, category_id, bbox and score")
         self._check_pixels(pictures)
         return _Rows(pictures, labels, np.array([box["score"] for box in boxes], float).reshape(len(boxes)), corners)
 
+    def _annotations(self, data: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pictures, labels and corners of a whole COCO file. Its ids are its own, so names are matched."""
+        ids, classes = _ids_and_classes(data["annotations"])
+        images = {coco.read_id(image["id"]): image for image in data["images"]}
+        index = {id: self._named(images[coco.read_id(id)]["file_name"]) for id in set(ids)}
+        pictures = np.array([index[id] for id in ids], np.int64)
+        corners = self._corners_and_masks(data["annotations"])
+        listed = {coco.read_id(category["id"]): str(category["name"]) for category in data["categories"]}
+        labels = self._labels([listed[coco.read_id(id)] for id in classes], numbered=False)
+        # Where the labels are fractions, the sizes in this file turn its boxes into fractions too.
+        image_of = {index[id]: images[coco.read_id(id)] for id in index}
+        for picture, image in image_of.items():
+            size = declared_size(image.get("width"), image.get("height"))
+            if size and tuple(self._sizes[picture]) == FRACTIONS:
+                self._sizes[picture] = np.reciprocal(size, dtype=float)
+        scale = np.tile(self._sizes[pictures], 2)
+        return pictures, labels, np.where(scale < 1, corners * scale, corners)
+
+    def _corners_and_masks(self, boxes: list[Any]) -> np.ndarray:
+        """Return the corners of COCO's boxes, and keep their `segmentations` if those are needed."""
+        if any(map(coco.segmentation, boxes)):
+            self.boxed = any(box.get("bbox") for box in boxes)
+            first = self._dataset.items[0]
+            labels_have_masks = first.truth is not None and first.truth.masks is not None and first.size != FRACTIONS
+            if labels_have_masks or not self.boxed:
+                self.segmentations = list(map(coco.segmentation, boxes))
+        return coco.read_corners(boxes) if self.boxed else np.zeros((len(boxes), 4))
+
     def table(self, checker: Builder) -> _Rows:
-        score = "confidence" if {"score", "confidence"} & headings(self._file) == {"confidence"} else "score"
+        """An Open Images CSV with a column of scores."""
+        header = headings(self._file)
+        score = "confidence" if "confidence" in header and "score" not in header else "score"
         batches = [_Rows(np.zeros(0, int), np.zeros(0, int), np.zeros(0), np.zeros((0, 4)))]
         known = dict(zip(self._dataset.category_ids, self._dataset.names))
         classes: dict[str, int] = {}
@@ -151,6 +176,7 @@ class _Reader:
         )
 
     def text(self, layout: str | None) -> _Rows:
+        """A folder with a text file for each picture. Without a `layout`, it is worked out from the values."""
         owners, classes, rows = [], [], []
         for file in Tree(self._file).files({".txt"}, 1):
             if key(own_stem(file)) not in self._by_name and own_stem(file).lower() in ("classes", "labels", "names"):
@@ -179,6 +205,7 @@ class _Reader:
         return _Rows(pictures, self._labels(classes, ordinal=True), scores, corners)
 
     def _numbered(self, id: Any) -> int:
+        """The index of the picture with this id, or failing that, with this name."""
         found = self._by_id.get(coco.read_id(id), [])
         if len(found) == 1:
             return found[0]
@@ -187,6 +214,7 @@ class _Reader:
         return self._named(str(id))
 
     def _named(self, name: str) -> int:
+        """The index of the one picture with this name."""
         found = self._by_name.get(key(stem(name)), [])
         if len(found) > 1:
             found = [index for index in found if key(str(self._dataset.items[index].path)).endswith(key(name))] or found
@@ -204,8 +232,9 @@ class _Reader:
             for id in ids:
                 if id not in index:
                     raise ValueError(f"a box has category_id {id}, which the dataset does not list; see --names")
-            # Rows count classes from 0. Results files count from 0 or 1, as their maker pleased.
-            doubtful = 0 not in index if ordinal else dataset.format != "coco" and 0 not in ids
+            # Text rows count classes from 0. JSON files count from 0 or from 1, as their maker pleased.
+            may_count_from_one = dataset.format != "coco" and 0 not in ids
+            doubtful = 0 not in index if ordinal else may_count_from_one
             if doubtful and ids and not self._names:
                 raise ValueError("its class numbers may count from 0 or from 1; list their names from 0 with --names")
             found = [index[id] for id in ids]

@@ -46,7 +46,9 @@ def first_showing(thumbnails: np.ndarray, boxes: Sequence[np.ndarray]) -> np.nda
 
 def _scenes(cells: np.ndarray) -> list[np.ndarray]:
     """The indexes of each set of two or more pictures that share a background."""
-    edges, free, scenes = _edges(cells), np.ones(len(cells), bool), []
+    edges = _edges(cells)
+    free = np.ones(len(cells), bool)
+    scenes = []
     for start in range(0, len(cells), _BATCH):
         batch = start + np.flatnonzero(free[start : start + _BATCH])
         for index, similar in zip(batch, edges[batch] @ edges.T >= _SIMILAR_EDGES):
@@ -78,7 +80,8 @@ def _relit(cells: np.ndarray, like: np.ndarray) -> np.ndarray:
         error = np.abs(relit - like)
         weights = (error <= np.median(error, axis=1, keepdims=True)).astype(np.float32)
         weights /= weights.sum(1, keepdims=True)
-        centred, level = cells - (weights * cells).sum(1, keepdims=True), (weights * like).sum(1, keepdims=True)
+        centred = cells - (weights * cells).sum(1, keepdims=True)
+        level = (weights * like).sum(1, keepdims=True)
         # The ones hold the gain at 1 where the background is flat.
         gain = ((weights * centred * (like - level)).sum(1) + 1) / ((weights * centred**2).sum(1) + 1)
         relit = centred * np.clip(gain, 0.5, 2)[:, None] + level
@@ -101,13 +104,15 @@ def _covered(boxes: np.ndarray) -> np.ndarray:
 def _repeats(cells: np.ndarray, objects: list[np.ndarray]) -> np.ndarray:
     """`first_showing` within one scene."""
     background = np.median(_relit(cells, cells[0]), axis=0)
-    cells, tolerance = _relit(cells, background), _tolerance(background)
+    cells = _relit(cells, background)
+    tolerance = _tolerance(background)
     inset = _inset(np.abs(cells - background) > tolerance, np.concatenate(objects))
     if inset is not None:
         cells[:, inset] = 0
         return _same_objects(cells, tolerance, objects)
     # Things move through this scene, and its pauses are part of what the camera sees, unless one outweighs the rest.
-    first, counts = _same_objects(cells, tolerance, objects), np.array([len(boxes) for boxes in objects])
+    first = _same_objects(cells, tolerance, objects)
+    counts = np.array([len(boxes) for boxes in objects])
     outweighs = np.bincount(first, counts, len(first)) > _NEARLY_ALL * counts.sum()
     return np.where(outweighs[first], first, np.arange(len(first)))
 

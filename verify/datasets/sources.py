@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Callable
@@ -32,6 +34,7 @@ SUFFIXES = _LABEL_SUFFIXES | PICTURES | VIDEOS | {".yaml", ".yml", ".data", *_AR
 _FRAMES_A_SECOND = 5
 _BLOCK_SECONDS = 2
 _MAX_FRAMES = 1500
+# In a folder that seems to have no labels, this many JSON and XML files are checked for damage.
 _CHECKED = 5
 # Another split is read for its classes only up to this size.
 _SURVEYED_BYTES, _SURVEYED_FILES = 2**26, 50_000
@@ -48,8 +51,7 @@ def open_dataset(
     found = Splits(source)
     part, notes = found.choose(split, calibration)
     dataset = found.read(part, Builder(boxes=not calibration), pictures)
-    dataset.notes[:0] = notes
-    return dataset
+    return replace(dataset, notes=notes + dataset.notes)
 
 
 def splits(source: str | os.PathLike[str]) -> list[str]:
@@ -79,8 +81,9 @@ class Splits:
 
     def _refuse(self) -> None:
         self._check_syntax()
-        for archive in self._tree.files(_ARCHIVES, 1):
-            raise InputError(f"{archive}: an archive; unpack it, and give the folder")
+        archives = self._tree.files(_ARCHIVES, 1)
+        if archives:
+            raise InputError(f"{archives[0]}: an archive; unpack it, and give the folder")
         raise InputError(
             f"{self._tree.path}: holds no pictures, videos or labels of a known format "
             "(COCO, VOC, YOLO, Open Images, CVAT, LabelMe, Label Studio or dlib)"
@@ -89,20 +92,17 @@ class Splits:
     def _check_syntax(self) -> None:
         """Damaged labels must not pass for none."""
         for file in self._tree.files({".json", ".xml"}, 1)[:_CHECKED]:
-            (read_json if file.lower().endswith(".json") else read_xml)(file)
+            if file.lower().endswith(".json"):
+                read_json(file)
+            else:
+                read_xml(file)
 
     def choose(self, split: str | None, calibration: bool = False) -> tuple[Part, list[str]]:
         """The part that is meant, and what the user should know of the choice."""
-        path, own = self._tree.path, list(dict.fromkeys(part.split for part in self.parts))
+        path = self._tree.path
+        own = list(dict.fromkeys(part.split for part in self.parts))
         if split:
-            chosen = [part for part in self.parts if part.split == canonical(split)]
-            chosen = chosen or [
-                part for part in self.parts if split.isalpha() and part.split == (split_in(split) or "")
-            ]
-            names = {part.path: part.path[len(self._tree.root) :].lower() for part in self.parts}
-            chosen = chosen or [part for part in self.parts if split.lower() in names[part.path]]
-            if own == [None] and split_in(os.path.basename(path)) == canonical(split):
-                chosen = self.parts
+            chosen = self._called(split)
             if not chosen:
                 known = f"it has {', '.join(filter(None, own))}" if any(own) else "it has no splits"
                 raise InputError(f"{path}: has no split named {split!r}; {known}")
@@ -122,7 +122,18 @@ class Splits:
         which = f"its {name} split" if name else "what lies outside its splits"
         return chosen[0], [f"{path}: {which} is used" + (" for calibration" if calibration else "; see --split")]
 
+    def _called(self, split: str) -> list[Part]:
+        """The parts that `--split` may mean: by their split, or failing that, by a piece of their path."""
+        unsplit = all(part.split is None for part in self.parts)
+        if unsplit and split_in(os.path.basename(self._tree.path)) == canonical(split):
+            return self.parts
+        chosen = [part for part in self.parts if part.split == canonical(split)]
+        if not chosen and split.isalpha():
+            chosen = [part for part in self.parts if part.split == (split_in(split) or "")]
+        return chosen or [part for part in self.parts if split.lower() in part.path[len(self._tree.root) :].lower()]
+
     def read(self, part: Part, builder: Builder, pictures: bool = True) -> Dataset:
+        """Read one part through a new builder. Without `pictures`, the files need not be there."""
         if not part.format:
             if builder.wants_boxes:
                 with builder.reading(part.path):
@@ -165,17 +176,18 @@ class Splits:
         stems = {item.path.stem for item in items}
         unread = [file for file in self._tree.files(_LABEL_SUFFIXES) if Path(file).stem in stems]
         unread = unread or self._tree.files(_LABEL_SUFFIXES - {".txt"}, 1)
-        notes = [f"{file}: not labels of a known format, so the pictures have none" for file in unread[:1]]
+        notes = [f"{unread[0]}: not labels of a known format, so the pictures have none"] if unread else []
         return Dataset(Path(self._tree.path), items, notes=damaged + notes + self._tree.merged(files))
 
 
 def _is_light(part: Part) -> bool:
+    """Whether a part is small enough to be read only for its classes."""
     return 0 < len(part.files) <= _SURVEYED_FILES and os.path.getsize(part.files[0]) <= _SURVEYED_BYTES
 
 
 def _video_items(path: Path, video: Video, first_group: int) -> list[Item]:
     # Containers often misstate their length, so the frames are counted.
     list(video.frames(()))
-    step = max(1, round(video.fps / _FRAMES_A_SECOND), -(-video.length // _MAX_FRAMES))
+    step = max(1, round(video.fps / _FRAMES_A_SECOND), math.ceil(video.length / _MAX_FRAMES))
     block = max(step, round(video.fps * _BLOCK_SECONDS))
     return [Item(path, first_group + number // block, number) for number in range(0, video.length, step)]

@@ -17,7 +17,7 @@ from edgewright.runtime.inference.pipeline import overlapped
 from edgewright.verify.datasets import thumbnails
 from edgewright.verify.datasets.classes import plain
 from edgewright.verify.datasets.dataset import FRACTIONS, Dataset, Item
-from edgewright.verify.datasets.reading.builder import Builder
+from edgewright.verify.datasets.reading.builder import Builder, Part
 from edgewright.verify.datasets.reading.tree import SPLITS
 from edgewright.verify.datasets.sources import Splits
 from edgewright.verify.progress import Progress, silent
@@ -32,6 +32,8 @@ _SLACK = 1.5
 
 @dataclass
 class Split:
+    """The counts of one split."""
+
     name: str
     pictures: int = 0
     empty: int = 0
@@ -48,12 +50,16 @@ class Split:
 
 @dataclass
 class Problem:
+    """How often one kind of problem was found, with the first few places."""
+
     count: int = 0
     examples: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Survey:
+    """What `inspect` reports about a dataset. The keys of `problems` are their kinds."""
+
     path: str
     format: str
     splits: list[Split] = field(default_factory=list)
@@ -61,9 +67,11 @@ class Survey:
     notes: list[str] = field(default_factory=list)
 
     def add(self, kind: str, example: str, count: int = 1) -> None:
+        """Count a problem of this kind."""
         problem = self.problems.setdefault(kind, Problem())
         problem.count += count
-        problem.examples += [example][: _EXAMPLES - len(problem.examples)]
+        if len(problem.examples) < _EXAMPLES:
+            problem.examples.append(example)
 
 
 def survey(
@@ -71,14 +79,8 @@ def survey(
 ) -> Survey:
     """Go through every split, past whatever is broken. Without `pictures`, only the labels are checked."""
     source = Splits(path)
-    parts = [source.choose(split)[0]] if split else source.parts
-    if {"train", "val"} <= {part.split for part in parts}:
-        parts = [part for part in parts if part.split != "trainval"]
-    parts = sorted(parts, key=lambda part: (*SPLITS, part.split).index(part.split))
+    parts = _parts(source, split)
     found = Survey(str(path), parts[0].format)
-    labelled = {part.split for part in source.parts}
-    if not split and None not in labelled:
-        parts += [part for part in source.unlabelled if part.split in set(SPLITS) - labelled]
     read: set[str] = set()
     seen: list[tuple[str, Item, np.ndarray]] = []
     shared = Counter(part.split for part in parts)
@@ -106,7 +108,9 @@ def survey(
             found.add("broken labels", fault)
         for what, (count, where) in builder.tallies.items():
             found.add(what, where, count)
-        found.notes += [note for note in dataset.notes if not note.startswith((*builder.tallies, *found.notes))]
+        # The tallies are already among the problems.
+        repeated = {*builder.tally_notes(), *found.notes}
+        found.notes += [note for note in dataset.notes if note not in repeated]
         counter = _Counter(found, dataset)
         for item, thumbnail, size in progress(_looked_at(dataset, pictures, found), f"Reading {name}", len(dataset)):
             counter.add(item, size)
@@ -118,8 +122,22 @@ def survey(
     return found
 
 
+def _parts(source: Splits, split: str | None) -> list[Part]:
+    """The parts to go through: those with labels in the order of `SPLITS`, and then splits that have only pictures."""
+    if split:
+        return [source.choose(split)[0]]
+    parts = source.parts
+    labelled = {part.split for part in parts}
+    if {"train", "val"} <= labelled:
+        parts = [part for part in parts if part.split != "trainval"]
+    parts = sorted(parts, key=lambda part: (*SPLITS, part.split).index(part.split))
+    if None not in labelled:
+        parts += [part for part in source.unlabelled if part.split in set(SPLITS) - labelled]
+    return parts
+
+
 def _title(item: Item) -> str:
-    return str(item.path) + ("" if item.frame_number is None else f", frame {item.frame_number}")
+    return str(item.path) if item.frame_number is None else f"{item.path}, frame {item.frame_number}"
 
 
 def _looked_at(
@@ -142,21 +160,27 @@ def _looked_at(
         if not isinstance(frame, InputError):
             yield item, thumbnails.thumbnails([frame])[0], (frame.shape[1], frame.shape[0])
             continue
-        there = item.path.is_file()
-        found.add("pictures that cannot be used" if there else "missing pictures", str(frame if there else item.path))
+        if item.path.is_file():
+            found.add("pictures that cannot be used", str(frame))
+        else:
+            found.add("missing pictures", str(item.path))
         yield item, None, item.size
 
 
 class _Counter:
+    """Counts one split's boxes, and adds their problems to the survey."""
+
     def __init__(self, found: Survey, dataset: Dataset) -> None:
         self._found, self._dataset = found, dataset
-        self._labels, self._sides, self._empty = array("i"), array("f"), 0
+        self._labels, self._sides = array("i"), array("f")
+        self._empty = 0
 
     def add(self, item: Item, size: tuple[int, int] | None) -> None:
         if item.truth is None:
             return
         boxes, labels = item.truth.xyxy, item.truth.labels.tolist()
-        self._empty += not labels
+        if not labels:
+            self._empty += 1
         self._labels.extend(labels)
         if size != FRACTIONS:
             self._sides.extend(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)).tolist())

@@ -82,7 +82,8 @@ def fingerprinted(thumbnails: np.ndarray, known: np.ndarray, filmed: np.ndarray 
     contrast = np.sqrt(sum((np.diff(grid, axis=axis) ** 2).mean((1, 2)) for axis in (1, 2)) / 2)
     tolerance = np.where(filmed, _NEAR, np.minimum(_NEAR + _SHIFT * contrast, _FAR))
     limit = _SUMS * (tolerance * _STEPS / _PERIOD) ** 2
-    own, found = fingerprints(thumbnails).astype(np.int16), np.zeros(len(thumbnails), bool)
+    own = fingerprints(thumbnails).astype(np.int16)
+    found = np.zeros(len(thumbnails), bool)
     for fingerprint in known.astype(np.int16):
         steps = (own - fingerprint + _STEPS // 2) % _STEPS - _STEPS // 2
         found |= (steps * steps).sum(1) <= limit
@@ -91,6 +92,6 @@ def fingerprinted(thumbnails: np.ndarray, known: np.ndarray, filmed: np.ndarray 
 
 @functools.lru_cache(maxsize=None)
 def _signs() -> np.ndarray:
-    """From a hash, since NumPy does not promise the same random numbers in every version."""
+    """The random signs, as [cell, sum]. They come from a hash, since NumPy's random numbers may change by version."""
     stream = hashlib.shake_256(b"edgewright fingerprints").digest(SIDE * SIDE * _SUMS // 8)
     return np.unpackbits(np.frombuffer(stream, np.uint8)).reshape(SIDE * SIDE, _SUMS).astype(np.float32) * 2 - 1

@@ -14,12 +14,13 @@ from edgewright.verify.external.plan import Plan
 from edgewright.verify.external.ports import ExternalEngine, Port, Run
 
 MAX_BYTES = 2**31
+# The protobuf bytes of a Cast node's attribute `to`, set to FLOAT16.
 _CAST_TO_HALF = b"\n\x02to\x18\n"
 _PLANS = (".engine", ".plan", ".trt")
 
 
 def engine_file(path: Path) -> Path:
-    """Ultralytics exports an IR as a folder."""
+    """The engine's own file, checked for its suffix and size. `path` may be a folder, as Ultralytics exports an IR."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     found = sorted(path.glob("[!.]*.xml")) if path.is_dir() else [path]
@@ -33,7 +34,7 @@ def engine_file(path: Path) -> Path:
 
 
 def open_engine(file: Path, runtime: str | None = None) -> ExternalEngine:
-    """Only an ONNX file has a choice of runtime."""
+    """Load an engine in the runtime that its suffix calls for. Only an ONNX file has a choice of `runtime`."""
     suits = {".onnx": ("onnxruntime", "openvino"), ".xml": ("openvino",)}.get(file.suffix.lower(), ("tensorrt",))
     if runtime not in (None, *suits):
         raise InputError(f"{file}: runs in {' or '.join(suits)}, not in {runtime}")
@@ -54,7 +55,8 @@ class _Onnx(ExternalEngine):
     def __init__(self, file: Path) -> None:
         ort = require("onnxruntime", "onnxruntime")
         options = ort.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = cores(), 4
+        options.intra_op_num_threads = cores()
+        options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = ort.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
         self.inputs = [
@@ -67,8 +69,12 @@ class _Onnx(ExternalEngine):
         ]
         # A device has no onnx package, but a node's type and attributes stand plainly in the file.
         data = file.read_bytes()
-        half = self.inputs[0].dtype == np.float16 or _CAST_TO_HALF in data
-        self.precision = "int8" if b"uantizeLinear" in data else "fp16" if half else "fp32"
+        if b"uantizeLinear" in data:  # Both QuantizeLinear and DequantizeLinear end so.
+            self.precision = "int8"
+        elif self.inputs[0].dtype == np.float16 or _CAST_TO_HALF in data:
+            self.precision = "fp16"
+        else:
+            self.precision = "fp32"
 
     def start(self, feeds: Mapping[str, np.ndarray]) -> Run:
         names = [port.name for port in self._session.get_outputs()]
@@ -96,14 +102,21 @@ class _OpenVino(ExternalEngine):
             for index, port in enumerate(model.inputs)
         ]
         kinds = {kind for op in model.get_ops() for kind in self._kinds(op)}
-        self.precision = "int8" if "FakeQuantize" in kinds else "fp16" if "f16" in kinds else "fp32"
+        if "FakeQuantize" in kinds:
+            self.precision = "int8"
+        elif "f16" in kinds:
+            self.precision = "fp16"
+        else:
+            self.precision = "fp32"
 
     @staticmethod
     def _kinds(op: Any) -> list[str]:
+        """The names of an operation's type and of its outputs' element types."""
         return [op.get_type_name(), *(port.get_element_type().get_type_name() for port in op.outputs())]
 
     def start(self, feeds: Mapping[str, np.ndarray]) -> Run:
-        request, arrays = self._model.create_infer_request(), [feeds[port.name] for port in self.inputs]
+        request = self._model.create_infer_request()
+        arrays = [feeds[port.name] for port in self.inputs]
         names = [min(port.get_names(), default=str(index)) for index, port in enumerate(self._model.outputs)]
         return lambda: dict(zip(names, request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()))
 

@@ -6,6 +6,7 @@ from typing import Iterator, NamedTuple, Optional, Protocol, Sequence, Tuple
 
 import numpy as np
 
+from edgewright.runtime import heads
 from edgewright.runtime.detections import COCO_IDS, Detections
 from edgewright.runtime.spec import Spec
 from edgewright.verify.datasets.classes import match
@@ -30,6 +31,8 @@ class Reading(Protocol):
 
 
 class Reordered(NamedTuple):
+    """A reading, for an engine that gives the same outputs in another order."""
+
     reading: Reading
     order: Sequence[int]
 
@@ -45,6 +48,8 @@ class Reordered(NamedTuple):
 
 
 class BoxForm(NamedTuple):
+    """How four numbers give a box. `order` is a key of `ORDERS`."""
+
     order: str = "xyxy"
     scale: tuple[int, int] | None = None
     """The input's width and height, if boxes are fractions of it."""
@@ -63,6 +68,7 @@ class BoxForm(NamedTuple):
 
 
 def box_forms(spec: Spec, usual: str) -> list[BoxForm]:
+    """Every form that boxes may have, with those of the `usual` order first."""
     orders = sorted(ORDERS, key=lambda order: order != usual)
     return [BoxForm(order, scale) for order in orders for scale in (None, (spec.input.width, spec.input.height))]
 
@@ -72,9 +78,9 @@ class Classes(NamedTuple):
 
     columns: int
     kept: np.ndarray
-    """Its number for each class that is judged."""
+    """The engine's number for each class that is judged."""
     background: int | None = None
-    told: str = ""
+    description: str = ""
     """For the note that says how the outputs were read."""
 
     def from_one(self, background: int | None = 0) -> Classes:
@@ -83,25 +89,29 @@ class Classes(NamedTuple):
 
 
 def numberings(spec: Spec, model_names: Sequence[str]) -> Iterator[Classes]:
-    """The model's own; with a background, if its head may have one; and by COCO's ids, which have gaps."""
+    """The ways in which an export of this model may number its classes, the model's own first.
+
+    Its head decides whether there may be a background class. Those heads may also use COCO's ids, which have gaps.
+    """
     count = len(model_names)
     # Two classes may have one name.
     kept = np.arange(count) if tuple(spec.names) == tuple(model_names) else match(spec.names, model_names)
     yield Classes(count, kept)
     ids = np.array(COCO_IDS)[kept] if count == len(COCO_IDS) else None
-    if spec.head.kind in ("ssd", "boxes", "retina"):
-        background = None if spec.head.kind == "retina" else 0
-        yield Classes(count, kept).from_one(background)
-        if ids is not None:
-            yield Classes(COCO_IDS[-1] + 1, ids, background, "; classes by COCO's ids")
-    if spec.head.kind in ("detr", "boxes"):
-        yield Classes(count + 1, kept, count, "; a background last")
-        if ids is not None:
-            yield Classes(COCO_IDS[-1] + 2, ids, COCO_IDS[-1] + 1, "; classes by COCO's ids, and a background last")
+    for numbering in spec.head.traits.class_numberings:
+        if numbering == heads.BACKGROUND_LAST:
+            yield Classes(count + 1, kept, count, "; a background last")
+            if ids is not None:
+                yield Classes(COCO_IDS[-1] + 2, ids, COCO_IDS[-1] + 1, "; classes by COCO's ids, and a background last")
+        else:
+            background = 0 if numbering == heads.BACKGROUND_FIRST else None
+            yield Classes(count, kept).from_one(background)
+            if ids is not None:
+                yield Classes(COCO_IDS[-1] + 1, ids, background, "; classes by COCO's ids")
 
 
 def detections(xyxy: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Detections:
-    """A box that is no number is put where it finds nothing."""
+    """Make valid `Detections` of whatever an engine gave. A box that is no number is put where it finds nothing."""
     xyxy = np.nan_to_num(xyxy, nan=0, posinf=0, neginf=0).clip(-1e5, 1e5).astype(np.float32)
     xyxy[:, 2:] = np.maximum(xyxy[:, 2:], xyxy[:, :2])
     found = Detections(xyxy, np.minimum(scores, 1).astype(np.float32), labels.astype(np.int64))

@@ -11,8 +11,9 @@ from edgewright.runtime.detections import Detections
 from edgewright.runtime.spec import Spec
 from edgewright.verify.external.forms import BoxForm, Classes, Shape, box_forms, detections, numberings
 
+# A letter stands for a column: `i` for the picture's index in the batch, `b` for the box, `s` score and `l` label.
 _DETECTION_OUTPUT = "ilsbbbb"
-# The columns of a list in one piece: the picture's index in the batch, box, score and label.
+# The columns of a list that is one output, by its width.
 _JOINED = {
     6: ("bbbbsl", "lsbbbb"),  # Ultralytics; PaddleDetection
     7: ("ibbbbls", _DETECTION_OUTPUT, "ibbbbsl"),  # YOLOv7; Caffe and OpenVINO; TensorFlow's EfficientDet
@@ -20,6 +21,8 @@ _JOINED = {
 
 
 class Listed(NamedTuple):
+    """The `Reading` of a list of boxes."""
+
     pieces: tuple[int, ...]
     """The outputs that give the columns, side by side."""
     widths: tuple[int, ...]
@@ -45,11 +48,14 @@ class Listed(NamedTuple):
 
     def __str__(self) -> str:
         what = "final boxes" if self.final else "all predictions"
-        return f"a list of {what} with scores and labels; {self.form}{self.classes.told}"
+        return f"a list of {what} with scores and labels; {self.form}{self.classes.description}"
 
 
 def readings(shapes: Sequence[Shape], spec: Spec, model_names: Sequence[str], dense: int) -> Iterator[Listed]:
-    """`dense` is the number of the model's predictions. A list of them all has not been through NMS."""
+    """Every way to read outputs of these shapes as a list.
+
+    `dense` is the number of the model's predictions. A list of them all has not been through NMS.
+    """
     single = [index for index, shape in enumerate(shapes) if set(shape) <= {1}]
     for pieces, widths, columns in _layouts(shapes):
         counter = next((index for index in single if index not in pieces), None)
@@ -63,9 +69,11 @@ def readings(shapes: Sequence[Shape], spec: Spec, model_names: Sequence[str], de
 
 
 def _layouts(shapes: Sequence[Shape]) -> Iterator[tuple[tuple[int, ...], tuple[int, ...], str]]:
+    """The `pieces`, `widths` and `columns` of each `Listed` that these shapes allow."""
     for index, shape in enumerate(shapes):
         width = (shape[-1] or 0) if len(shape) > 1 else 0
-        if not (length := _length(shape, width)):
+        length = _length(shape, width)
+        if not length:
             continue
         for columns in _JOINED.get(width, ()):
             yield (index,), (width,), columns
@@ -78,4 +86,6 @@ def _layouts(shapes: Sequence[Shape]) -> Iterator[tuple[tuple[int, ...], tuple[i
 def _length(shape: Shape, width: int) -> int:
     """How many rows of this width an output lists: -1 if that changes, and 0 if it is no such list."""
     sides = [side for side in (shape if width == 1 else shape[:-1]) if side != 1] or [1]
-    return (sides[0] or -1) if len(sides) == 1 else 0
+    if len(sides) != 1:
+        return 0
+    return sides[0] or -1

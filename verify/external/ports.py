@@ -1,4 +1,4 @@
-"""What a foreign graph takes, and how to feed it."""
+"""What an external engine takes, and how to feed it."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ Run = Callable[[], Mapping[str, np.ndarray]]
 
 
 class Port(NamedTuple):
+    """One input or output of an engine."""
+
     name: str
     shape: tuple[int, ...]
     """0 stands for a size that is left open."""
@@ -31,16 +33,19 @@ class Port(NamedTuple):
 
 
 class ExternalEngine(ABC):
+    """An engine that another tool made, loaded in one runtime."""
+
     runtime: str
     inputs: list[Port]
     precision: str
-    """The lowest that it holds."""
+    """The lowest precision that any of its layers has."""
 
     @abstractmethod
     def start(self, feeds: Mapping[str, np.ndarray]) -> Run:
         """A function that runs on whatever these arrays then hold. Its next call may overwrite its outputs."""
 
     def facts(self) -> dict[str, str]:
+        """What a report says about the runtime and the device."""
         return engines.adapter(self.runtime).facts()
 
 
@@ -55,6 +60,7 @@ class Picture(NamedTuple):
 
 
 def picture_port(ports: Sequence[Port]) -> Picture:
+    """Find the input that takes the picture, and its layout. It is an error unless there is exactly one."""
     found = [p for p in ports if len(p.shape) == 4 and 3 in p.shape[1::2] and p.dtype.name in _PIXEL_TYPES]
     # Some exporters leave even the channels open.
     found = found or [p for p in ports if len(p.shape) == 4 and not any(p.shape[1:]) and p.dtype.kind == "f"]
@@ -62,7 +68,7 @@ def picture_port(ports: Sequence[Port]) -> Picture:
         has = ", ".join(f"{port.dtype} {[side or '?' for side in port.shape]}" for port in ports).replace("'", "")
         raise InputError(f"not a detector that takes one picture of three channels, as floats or bytes: takes {has}")
     shape = found[0].shape
-    last = shape[3] == 3 != shape[1]
+    last = shape[3] == 3 and shape[1] != 3
     height, width = shape[1:3] if last else shape[2:]
     if max(width, height) > MAX_SIDE or shape[0] > _MAX_BATCH:
         raise InputError(f"an input of {list(shape)} is past the limit of {MAX_SIDE} a side and {_MAX_BATCH} a batch")
@@ -84,22 +90,26 @@ def side_input(port: Port, width: int, height: int, batch: int = 1) -> np.ndarra
 
 
 def session(engine: ExternalEngine, given: Input) -> Session:
-    """Buffers that take a fitted BGR frame, as those of our own graphs do."""
+    """Buffers that take a resized and padded BGR frame, as those of our own graphs do."""
     port, channels_last, batch, _, _ = picture_port(engine.inputs)
-    batch, sides = batch or 1, (given.height, given.width)
+    batch = batch or 1
+    sides = given.height, given.width
     pixels = np.zeros((1, *sides, 3), np.uint8)
     blob = np.zeros((batch, *sides, 3) if channels_last else (batch, 3, *sides), port.dtype)
     run = engine.start({p.name: blob if p == port else side_input(p, *sides[::-1], batch) for p in engine.inputs})
-    # A table is quicker than arithmetic, above all in FP16, which OpenCV takes only in the guise of integers.
-    guise = np.uint16 if port.dtype == np.float16 else port.dtype
-    tables = [((np.arange(256) - m) / s).astype(port.dtype).view(guise) for m, s in zip(given.mean, given.std)]
-    planes = np.moveaxis(blob.view(guise), 3 if channels_last else 1, 0)
+    # A table is quicker than arithmetic, above all in FP16, which OpenCV takes only when viewed as integers.
+    view_type = np.uint16 if port.dtype == np.float16 else port.dtype
+    tables = [((np.arange(256) - m) / s).astype(port.dtype).view(view_type) for m, s in zip(given.mean, given.std)]
+    planes = np.moveaxis(blob.view(view_type), 3 if channels_last else 1, 0)
     outputs: dict[str, np.ndarray] = {}
     # Each place of a batch is read in its turn, since an export may be right in only the first.
     places = itertools.cycle(range(batch))
 
     def feed_and_run() -> None:
-        for plane, channel, table in zip(planes, cv2.split(pixels[0])[:: 1 if given.color == "bgr" else -1], tables):
+        channels = cv2.split(pixels[0])
+        if given.color != "bgr":
+            channels = channels[::-1]
+        for plane, channel, table in zip(planes, channels, tables):
             plane[...] = cv2.LUT(channel, table)
         place = next(places)
         for name, array in run().items():

@@ -38,8 +38,10 @@ from edgewright.verify.verdict.assumptions import assumed_sentence
 from edgewright.verify.verdict.judging import Judge, as_judged, checked_drop
 
 _PROBES = 8
-# A source agrees with itself at least so well if it is read rightly; and other pixels have to gain this much.
-_ITSELF, _CLEARLY_BETTER = 0.9, 0.1
+# The source's own file agrees with the reference at least this well if its outputs are read rightly.
+_SELF_AGREEMENT = 0.9
+# Other pixels or class numbers are named as a cause only if they raise the agreement by this much.
+_CLEARLY_BETTER = 0.1
 
 
 def verify_engine(
@@ -66,7 +68,7 @@ def verify_engine(
 
 
 class EngineUnderTest:
-    """An engine that has loaded, with options that have been checked: the reference may take minutes."""
+    """An engine that has loaded, with its options checked, so that mistakes show before the slow reference is made."""
 
     def __init__(
         self,
@@ -79,84 +81,101 @@ class EngineUnderTest:
     ) -> None:
         if pixels not in (None, *COLORS):
             raise InputError(f"--pixels must be one of {', '.join(COLORS)}, not {pixels!r}")
-        self._path, self._max_drop, self._pixels = path, checked_drop(max_drop), pixels
-        self._page, self._report_pictures = Path(page).absolute() if page else None, report_pictures
+        self._path, self._pixels, self._report_pictures = path, pixels, report_pictures
+        self._max_drop = checked_drop(max_drop)
+        self._page = Path(page).absolute() if page else None
         if self._page:
             check_replaceable(self._page)
         self._file = engine_file(path)
         self._engine = open_engine(self._file, runtime)
 
     def against(self, bundle: Bundle, dataset: Dataset, progress: Progress, source: Path | None = None) -> Report:
-        """`source` is the ONNX file that the bundle's reference came from."""
-        own, engine = bundle.manifest.spec, self._engine
+        """Judge and time the engine against a bundle's reference, and write the report if one is wanted.
+
+        `source` is the ONNX file that the reference came from.
+        """
+        reference, model_names = bundle.manifest.spec, bundle.manifest.model_names
+        engine = self._engine
         judge = Judge(bundle, dataset, self._max_drop, progress)
-        surest = np.argsort([-(found.scores[:3] ** 2).sum() for found in judge.expected], kind="stable")[:_PROBES]
-        frames = dataset.subset(surest.tolist()).frames()
-        probes = [Probe(frame, judge.expected[index]) for frame, index in zip(frames, sorted(surest))]
+        probes = _probes(dataset, judge.expected)
         try:
-            spec = _fed(engine, own, self._pixels)
+            spec = _engine_spec(engine, reference, self._pixels)
             trial = Trial(engine, spec, probes)
-            pinned = _as_source(source, own, probes, trial, bundle.manifest.model_names) if source else None
-            readings = [pinned] if pinned else trial.readings(bundle.manifest.model_names)
+            pinned = _reading_of_source(source, reference, probes, trial, model_names) if source else None
+            readings = [pinned] if pinned else trial.readings(model_names)
             match = trial.best(readings)
             pipeline = _Pipeline(engine, spec, match.reading)
-            result = Benchmark(bundle, dataset, progress).timed(self._blank(spec.input), pipeline)
+            result = Benchmark(bundle, dataset, progress).timed(self._unjudged(spec.input), pipeline)
             found, truths = run(pipeline, dataset, f"Judging {result.precision}", progress)
         except EdgewrightError as error:
             raise type(error)(f"{self._path}: {error}") from None
-        floor = _own_floor(found) if match.reading.final else 0
+        floor = _score_floor(found) if match.reading.final else 0
         result = judge.compared(result, found, truths, floor)
         if result.verdict != "pass":
-            result.reasons += self._causes(own, probes, trial, readings, match)
-        how = "as the source's own" if pinned else "by agreement" if match.agreement >= NOISE else "by their shapes"
+            result.reasons += self._causes(reference, probes, trial, readings, match)
+        if pinned:
+            how = "as the source's own"
+        elif match.agreement >= NOISE:
+            how = "by agreement"
+        else:
+            how = "by their shapes"
         notes = [f"engine's input: {spec.input}", f"engine's outputs, read {how}: {match.reading}", *dataset.notes]
         if floor:
             notes.append(f"the engine gives no box under score {floor:g}, so the reference's are left out too")
-        if (spec.input.width, spec.input.height) != (own.input.width, own.input.height):
-            notes.append(f"the reference runs at {own.input.width}x{own.input.height}, so the loss includes the size's")
-        report = Report(str(self._path), [result], notes, assumed=assumed_sentence(own))
+        width, height = reference.input.width, reference.input.height
+        if (spec.input.width, spec.input.height) != (width, height):
+            notes.append(f"the reference runs at {width}x{height}, so the loss includes the size's")
+        report = Report(str(self._path), [result], notes, assumed=assumed_sentence(reference))
         if self._page:
             write_engine_report(self._page, bundle.manifest, report, judge.evidence, self._report_pictures)
             report.page = str(self._page)
         return report
 
-    def _blank(self, given: Input) -> Result:
+    def _unjudged(self, given: Input) -> Result:
+        """The result that names the engine and the device, with no figures yet."""
         engine, file = self._engine, self._file
-        files, weights = [file], file.with_suffix(".bin")
+        files = [file]
+        weights = file.with_suffix(".bin")
         if file.suffix.lower() == ".xml" and weights.is_file():
             files.append(weights)
         identity = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
-        size, facts = f"{given.width}x{given.height}", engine.facts()
+        size = f"{given.width}x{given.height}"
+        facts = engine.facts()
         result = Result(file.name, engine.precision, engine.runtime, size, [f.name for f in files], identity)
         device = ", ".join(filter(None, [facts.get("gpu"), str(this_device())]))
         return replace(result, engine_version=engines.adapter(engine.runtime).version(), device=device, facts=facts)
 
     def _causes(
-        self, own: Spec, probes: list[Probe], trial: Trial, readings: Sequence[Reading], match: Match
+        self, reference: Spec, probes: list[Probe], trial: Trial, readings: Sequence[Reading], match: Match
     ) -> list[str]:
-        """Other numberings and pixels only explain a verdict: nothing tells that an application allows for them."""
+        """The likely cause of a verdict that is no pass, if one is found.
+
+        Other numberings and pixels only explain a verdict: nothing tells that an application allows for them.
+        """
         if not trial.finite:
             return ["its outputs hold NaN or infinity"]
         from_one = [one._replace(classes=one.classes.from_one()) for one in readings if isinstance(one, Listed)]
         if from_one and trial.best(from_one).agreement > match.agreement + _CLEARLY_BETTER:
             return ["its classes are numbered from 1, and the reference's from 0"]
         for color in COLORS:
-            other = Trial(self._engine, _fed(self._engine, own, color), probes)
+            other = Trial(self._engine, _engine_spec(self._engine, reference, color), probes)
             if other.best(readings).agreement > match.agreement + _CLEARLY_BETTER:
                 return [f"it does better on plain {color.upper()} pixels; if it is fed so, give --pixels {color}"]
         if match.agreement < NOISE and any(len(probe.expected) for probe in probes):
-            return ["no reading of its outputs bears any likeness to the reference's"]
+            return ["no reading of its outputs resembles the reference's"]
         return []
 
 
 class _Pipeline(Pipeline):
+    """Our preprocessing and NMS around an external engine."""
+
     def __init__(self, engine: ExternalEngine, spec: Spec, reading: Reading) -> None:
-        self._foreign, self._reading = engine, reading
+        self._engine, self._reading = engine, reading
         spec = replace(spec, iou=1.0) if reading.final else spec
         super().__init__(spec, [InputShape(spec.input.width, spec.input.height)], NotImplemented)
 
     def slot(self, index: int) -> Slot:
-        buffers = session(self._foreign, self.spec.input)
+        buffers = session(self._engine, self.spec.input)
 
         def decode(score: float) -> Detections:
             with np.errstate(all="ignore"):
@@ -165,32 +184,42 @@ class _Pipeline(Pipeline):
         return Slot(Canvas(self.spec, buffers.input), buffers.run, decode)
 
 
-def _fed(engine: ExternalEngine, spec: Spec, pixels: str | None) -> Spec:
+def _probes(dataset: Dataset, expected: Sequence[Detections]) -> list[Probe]:
+    """The pictures in which the reference's best boxes have the highest scores."""
+    surest = np.argsort([-(found.scores[:3] ** 2).sum() for found in expected], kind="stable")[:_PROBES]
+    frames = dataset.subset(surest.tolist()).frames()
+    return [Probe(frame, expected[index]) for frame, index in zip(frames, sorted(surest))]
+
+
+def _engine_spec(engine: ExternalEngine, spec: Spec, pixels: str | None) -> Spec:
     """The reference's spec at the engine's size. One that takes bytes has its normalisation inside."""
-    picture, given = picture_port(engine.inputs), spec.input
+    picture = picture_port(engine.inputs)
+    given = spec.input
     given = replace(given, width=picture.width or given.width, height=picture.height or given.height)
     if pixels or picture.port.dtype == np.uint8:
         given = replace(given, color=pixels or given.color, mean=(0.0,) * 3, std=(1.0,) * 3)
-    head = spec.head
-    if head.kind in ("fastestdet", "detr"):  # Their one anchor is the input.
-        head = replace(head, anchors=((given.width, given.height),))
-    return replace(spec, input=given, head=head)
+    return replace(spec, input=given, head=spec.head.for_input(given.width, given.height))
 
 
-def _as_source(source: Path, own: Spec, probes: list[Probe], trial: Trial, names: Sequence[str]) -> Reading | None:
-    """Outputs that are shaped as the source's have to mean the same, however well another reading would do."""
+def _reading_of_source(
+    source: Path, reference: Spec, probes: list[Probe], trial: Trial, names: Sequence[str]
+) -> Reading | None:
+    """The reading of the source's outputs, if the engine's have the same shapes.
+
+    Such outputs have to mean the same, however well another reading would do.
+    """
     with suppress(EdgewrightError):
         itself = open_engine(source)
-        original = Trial(itself, _fed(itself, own, None), probes)
-        named = set(trial.names) == set(original.names)
-        order = [trial.names.index(name) for name in (original if named else trial).names]
+        original = Trial(itself, _engine_spec(itself, reference, None), probes)
+        output_names = original.names if set(trial.names) == set(original.names) else trial.names
+        order = [trial.names.index(name) for name in output_names]
         if original.shapes == [trial.shapes[i] for i in order] and original.size == trial.size:
             match = original.best(original.readings(names))
-            return Reordered(match.reading, order) if match.agreement >= _ITSELF else None
+            return Reordered(match.reading, order) if match.agreement >= _SELF_AGREEMENT else None
     return None
 
 
-def _own_floor(found: Sequence[Detections]) -> float:
+def _score_floor(found: Sequence[Detections]) -> float:
     """The score below which an engine's own NMS drops boxes. No application can do with more than the working score."""
     lowest = min((float(boxes.scores.min()) for boxes in found if len(boxes)), default=0)
     floor = min(math.floor(lowest * 100 + 0.1) / 100, WORKING_SCORE)

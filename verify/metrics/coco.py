@@ -22,7 +22,7 @@ _SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf
 
 
 def iou(a: np.ndarray, b: np.ndarray, crowd: np.ndarray | None = None) -> np.ndarray:
-    """[len(a), len(b)]. Against a crowd, the share of `a` that lies inside it."""
+    """The IoU of each pair of boxes, as [len(a), len(b)]. Against a crowd, the share of `a` that lies inside it."""
     return overlap(a.astype(np.float64)[:, None], b.astype(np.float64)[None], crowd)
 
 
@@ -30,14 +30,15 @@ class Evaluation:
     """One detector's boxes, or its `masks`, matched by COCO's rules to the labels of the same pictures."""
 
     def __init__(self, found: Sequence[Detections], truths: Sequence[Truth], masks: bool = False) -> None:
-        self.scene = scene = (MaskScene if masks else Scene)(found, truths)
+        scene = MaskScene(found, truths) if masks else Scene(found, truths)
+        self.scene = scene
         self.pictures = scene.pictures
         self.objects = np.bincount(scene.object_picture[~scene.crowd], minlength=self.pictures)
         self.classes = np.unique(scene.object_labels[~scene.crowd])
         self._ranks = scene.ranks()
         self._pairs = scene.pairs(self._ranks < MAX_BOXES, np.ones_like(scene.crowd), THRESHOLDS[0])
         self.outcomes = self._match(~scene.crowd, self._ranks < MAX_BOXES)
-        """[threshold, detection of `scene`]"""
+        """`HIT`, `MISS` or `IGNORED`, as [threshold, detection of `scene`]."""
 
     def curves(self) -> np.ndarray:
         """Precision in percent, as [class of `classes`, threshold, recall of `RECALLS`]."""
@@ -49,7 +50,8 @@ class Evaluation:
 
     def summary(self, by_size: bool = True) -> dict[str, float | None]:
         """COCO's twelve figures in points, and None for a size that has no object."""
-        scene, precision = self.scene, self.precision()
+        scene = self.scene
+        precision = self.precision()
         figures = {"AP": precision, "AP50": precision[:, 0], "AP75": precision[:, 5]}
         recalls = {f"AR{n}": self._recalls(self.outcomes, ~scene.crowd, n) for n in (1, 10, MAX_BOXES)}
         areas = scene.areas()
@@ -62,7 +64,8 @@ class Evaluation:
 
     def resampled_map(self, weights: np.ndarray) -> np.ndarray:
         """mAP in points for each row of `weights`, which says how many times each picture counts."""
-        scene, by_picture = self.scene, np.ascontiguousarray(weights.T, np.int32)
+        scene = self.scene
+        by_picture = np.ascontiguousarray(weights.T, np.int32)
         total, present = np.zeros(len(weights)), np.zeros(len(weights))
         for label in self.classes:
             rows = scene.rows(label)
@@ -81,16 +84,17 @@ class Evaluation:
         """For each picture, the labelled objects found at IoU 0.5 with at least this score."""
         return np.bincount(self.scene.picture[self.found(score)], minlength=self.pictures)
 
-    def _match(self, wanted: np.ndarray, liable: np.ndarray) -> np.ndarray:
+    def _match(self, wanted: np.ndarray, counted: np.ndarray) -> np.ndarray:
         """Best score first, each box takes the free object that it overlaps most, and a `wanted` one if it can.
 
-        A box that takes nothing is a miss only if it is `liable`.
+        A box that takes nothing is a miss only if it is `counted`.
         """
         box, other, shared = self._pairs
         # pycocotools gives a tie to the later object.
         pairs = self._pairs.select(np.lexsort((-other, -shared, ~wanted[other], box)))
+        # Each pair gets one bit for every threshold that its overlap reaches.
         won = claim(pairs, (1 << np.searchsorted(THRESHOLDS, pairs.overlap, side="right")) - 1, self.scene.crowd)
-        outcomes = np.tile(np.where(liable, MISS, IGNORED).astype(np.int8), (len(THRESHOLDS), 1))
+        outcomes = np.tile(np.where(counted, MISS, IGNORED).astype(np.int8), (len(THRESHOLDS), 1))
         for index, row in enumerate(outcomes):
             joined = pairs.select(np.flatnonzero(won & (1 << index)))
             row[joined.box] = np.where(wanted[joined.object], HIT, IGNORED)

@@ -1,4 +1,4 @@
-"""What an application feels at each score threshold. Boxes count as right at IoU 0.5."""
+"""Precision, recall and confusions at each score threshold. Boxes count as right at IoU 0.5."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ class Point:
 
 @dataclass
 class Confusion:
+    """How many objects of each class were found as each class."""
+
     names: list[str]
     """The classes that occur, and last the background."""
     counts: list[list[int]]
@@ -39,15 +41,18 @@ class Sweep:
         scene = evaluation.scene
         if label is None:
             rows = np.flatnonzero(np.isin(scene.labels, evaluation.classes))
-            rows, self.objects = rows[np.argsort(-scene.scores[rows], kind="stable")], int(evaluation.objects.sum())
+            rows = rows[np.argsort(-scene.scores[rows], kind="stable")]
+            self.objects = int(evaluation.objects.sum())
         else:
             rows = np.r_[scene.rows(label)]
             self.objects = int((~scene.crowd[scene.object_labels == label]).sum())
         rows = rows[evaluation.outcomes[0, rows] != IGNORED]
-        self._scores, self._pictures = scene.scores[rows].astype(np.float64), scene.pictures
+        self._scores = scene.scores[rows].astype(np.float64)
+        self._pictures = scene.pictures
         self._true = np.append(0, (evaluation.outcomes[0, rows] == HIT).cumsum())
 
     def at(self, scores: Sequence[float]) -> list[Point]:
+        """The point at each of these score thresholds."""
         points = []
         for score, kept in zip(scores, np.searchsorted(-self._scores, np.negative(scores), side="right").tolist()):
             true = int(self._true[kept])
@@ -65,22 +70,28 @@ class Sweep:
         return self.at([self._scores[kept[np.argmax(self._true[kept] / (kept + self.objects))] - 1]])[0]
 
     def curve(self) -> list[Point]:
-        """In steps of 0.01, or in 100 steps where scores leave the range from 0 to 1."""
+        """The points in steps of 0.01, or in 100 steps where scores leave the range from 0 to 1."""
         return self.at(np.linspace(self._scores.min(initial=0), self._scores.max(initial=1), 101).round(6).tolist())
 
 
 def confusion(scene: Scene, names: Sequence[str], score: float) -> Confusion:
-    """Boxes take objects of their own class first, so that the diagonal agrees with recall, and then any other."""
+    """The confusion matrix of the boxes that have at least this score.
+
+    Boxes take objects of their own class first, so that the diagonal agrees with recall, and then any other.
+    """
     kept = scene.scores >= score
     pairs = scene.pairs(kept, np.ones_like(scene.crowd), THRESHOLDS[0], any_class=True)
-    other_class, crowd = scene.labels[pairs.box] != scene.object_labels[pairs.object], scene.crowd[pairs.object]
+    other_class = scene.labels[pairs.box] != scene.object_labels[pairs.object]
+    crowd = scene.crowd[pairs.object]
     order = np.lexsort((-pairs.object, -pairs.overlap, crowd, pairs.box, -scene.scores[pairs.box], other_class))
     pairs = pairs.select(order[~(other_class & crowd)[order]])
     joined = pairs.select(claim(pairs, np.ones_like(pairs.box), scene.crowd) > 0)
     kept[joined.box] = False
-    missed, last = ~scene.crowd, len(names)
+    missed = ~scene.crowd
     joined = joined.select(missed[joined.object])
     missed[joined.object] = False
+    # The background is the last class. One more entry of it, which is not counted, makes sure that it has a row.
+    last = len(names)
     labelled = np.r_[scene.object_labels[joined.object], scene.object_labels[missed], np.full(kept.sum(), last), last]
     found = np.r_[scene.labels[joined.box], np.full(missed.sum(), last), scene.labels[kept], last]
     used, index = np.unique(np.r_[labelled, found], return_inverse=True)

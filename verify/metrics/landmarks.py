@@ -21,10 +21,12 @@ _LIKE_A_FACE = 0.2
 
 
 def points_of(found: Sequence[Detections]) -> int:
+    """How many landmarks these detections have for each box, or 0."""
     return next((boxes.landmarks.shape[1] for boxes in found if boxes.landmarks is not None), 0)
 
 
 def unit_of(points: int) -> str:
+    """In words, the length that errors of so many landmarks are measured against."""
     return "the distance between the eyes" if points == FACE else "the box's size"
 
 

@@ -16,7 +16,7 @@ from edgewright.verify.metrics.truth import Truth
 
 @dataclass(frozen=True, eq=False)
 class Traced(Detections):
-    """With each mask as COCO's text, which loses nothing and takes about a tenth of a patch's memory."""
+    """Detections whose masks are COCO's run-length text, which loses nothing and takes a tenth of a patch's memory."""
 
     runs: np.ndarray = field(default_factory=lambda: np.zeros(0, object), repr=False)
     boxed: bool = True
@@ -24,6 +24,7 @@ class Traced(Detections):
 
     @classmethod
     def of(cls, found: Detections, runs: Sequence[str], size: tuple[int, int], boxed: bool = True) -> Traced:
+        """These boxes with one text of runs each, in a picture of this width and height."""
         rows = found.xyxy, found.scores, found.labels
         return cls(*rows, found.names, found.landmarks, None, size, np.array(runs, object), boxed)
 
@@ -37,6 +38,7 @@ class Traced(Detections):
 
 
 def traced(found: Detections) -> Detections:
+    """The same detections as `Traced`, if they have masks."""
     if found.size is None or isinstance(found, Traced):
         return found
     return Traced.of(found, [compress(piece.edges(found.size[1]), found.size) for piece in found.pieces()], found.size)
@@ -46,13 +48,15 @@ def with_masks(found: Detections, values: Sequence[Any], size: tuple[int, int] |
     """With the `segmentation`s of a results file, in a picture of that size. Unless `boxed`, they give the boxes."""
     read = iter(read_outlines([value for value in values if value]))
     outlines = [next(read) if value else None for value in values]
-    sizes = {outline.size for outline in outlines if isinstance(outline, Runs)} | {size} - {None}
+    sizes = {outline.size for outline in outlines if isinstance(outline, Runs)}
+    if size is not None:
+        sizes.add(size)
     if not values:
         return found
     if len(sizes) != 1:
         raise ValueError("is not of the picture's size" if sizes else "is a polygon, and the labels give no size")
-    size, masks = sizes.pop(), Masks.of(outlines)
-    assert size
+    size = sizes.pop()
+    masks = Masks.of(outlines)
     runs = [x.text if isinstance(x, Runs) else compress(masks.edges(row, size), size) for row, x in enumerate(outlines)]
     if not boxed:
         found = replace(found, xyxy=np.array([_bounds(edges, size[1]) for edges in edges_of(runs)], float))
@@ -67,8 +71,9 @@ def has_masks(found: Sequence[Detections], truths: Sequence[Truth]) -> bool:
 
 
 def mask_iou(these: Detections, those: Detections, wanted: np.ndarray) -> np.ndarray:
-    """[len(these), len(those)], and 0 but for the `wanted` pairs. Two empty masks are alike."""
-    rows, columns, overlaps = wanted.any(1), wanted.any(0), np.zeros(wanted.shape)
+    """The IoU of masks, as [len(these), len(those)]. It is 0 but for the `wanted` pairs. Two empty masks are alike."""
+    rows, columns = wanted.any(1), wanted.any(0)
+    overlaps = np.zeros(wanted.shape)
     if rows.any() and these.size and those.size:
         shared, first, second = _shared(_edges(these[rows]), _edges(those[columns]))
         union = first + second - shared
@@ -93,8 +98,8 @@ class MaskScene(Scene):
             return super().areas()
         return np.array([_area(edges) for boxes in self._found for edges in _edges(boxes)])[self.order]
 
-    def _in_turn(self, boxes: np.ndarray) -> np.ndarray:
-        """By picture, so that each mask is unpacked once."""
+    def _box_rows(self, boxes: np.ndarray) -> np.ndarray:
+        """They go by picture, so that each mask is unpacked once."""
         rows = np.flatnonzero(boxes)
         return rows[np.argsort(self.picture[rows], kind="stable")]
 
@@ -137,7 +142,8 @@ def _bounds(edges: np.ndarray, height: int) -> tuple[int, int, int, int]:
 
 def _shared(these: Sequence[np.ndarray], those: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pixels that each pair shares, and the areas of these and of those, shaped to broadcast against them."""
-    places, ends = np.concatenate(these).astype(np.float64), np.cumsum([0, *(len(edges) // 2 for edges in these)])
+    places = np.concatenate(these).astype(np.float64)
+    ends = np.cumsum([0, *(len(edges) // 2 for edges in these)])
 
     def sums(values: np.ndarray) -> np.ndarray:
         """Over the runs of each of these: the value where it stops, less that where it starts."""

@@ -15,6 +15,7 @@ _PAIRS = 2**16
 
 
 def area(xyxy: np.ndarray, margin: float = 0) -> np.ndarray:
+    """The area of each box. `margin` lengthens each side."""
     return (xyxy[..., 2] - xyxy[..., 0] + margin) * (xyxy[..., 3] - xyxy[..., 1] + margin)
 
 
@@ -36,6 +37,7 @@ class Pairs(NamedTuple):
     overlap: np.ndarray
 
     def select(self, index: np.ndarray) -> Pairs:
+        """The pairs of a mask or an index array."""
         return Pairs(self.box[index], self.object[index], self.overlap[index])
 
 
@@ -54,12 +56,12 @@ class Scene:
         self.object_xyxy = np.concatenate([truth.xyxy for truth in truths], dtype=np.float64)
         self.object_labels = np.concatenate([truth.labels for truth in truths]).astype(np.int64)
         self.crowd, self.difficult, self.group = (_column(truths, n, False) for n in ("crowd", "difficult", "group"))
-        stated = _column(truths, "area", np.nan)
-        self.object_area = np.where(np.isnan(stated), area(self.object_xyxy).round(6), stated)
+        declared = _column(truths, "area", np.nan)
+        self.object_area = np.where(np.isnan(declared), area(self.object_xyxy).round(6), declared)
         self.class_count = int(max(self.labels.max(initial=0), self.object_labels.max(initial=0))) + 1
 
     def areas(self) -> np.ndarray:
-        """The detections', which sort them by size."""
+        """The area of each detection, which sorts it into small, medium or large."""
         return area(self.xyxy).round(6)
 
     def rows(self, label: int) -> slice:
@@ -82,9 +84,13 @@ class Scene:
         self, boxes: np.ndarray, objects: np.ndarray, least: float, *, any_class: bool = False, margin: float = 0
     ) -> Pairs:
         """Those of two masks that share a picture and a class and overlap by at least `least`, by box and by object."""
-        box_rows, object_rows = self._in_turn(boxes), np.flatnonzero(objects)
-        keys = (self.picture * self.class_count + self.labels * (not any_class))[box_rows]
-        object_keys = (self.object_picture * self.class_count + self.object_labels * (not any_class))[object_rows]
+        box_rows, object_rows = self._box_rows(boxes), np.flatnonzero(objects)
+        # A box and an object can pair only if they have the same key.
+        keys = self.picture[box_rows] * self.class_count
+        object_keys = self.object_picture[object_rows] * self.class_count
+        if not any_class:
+            keys += self.labels[box_rows]
+            object_keys += self.object_labels[object_rows]
         object_rows = object_rows[np.argsort(object_keys, kind="stable")]
         object_keys = np.sort(object_keys)
         first = np.searchsorted(object_keys, keys)
@@ -99,22 +105,24 @@ class Scene:
             parts.append(Pairs(box, other, shared).select(shared >= least))
         return Pairs(*map(np.concatenate, zip(*parts)))
 
-    def _in_turn(self, boxes: np.ndarray) -> np.ndarray:
+    def _box_rows(self, boxes: np.ndarray) -> np.ndarray:
+        """The rows of a mask over the detections, in the order in which their overlaps are computed."""
         return np.flatnonzero(boxes)
 
     def _overlaps(self, box: np.ndarray, other: np.ndarray, inside: np.ndarray, margin: float) -> np.ndarray:
         return overlap(self.xyxy.take(box, 0), self.object_xyxy.take(other, 0), inside, margin)
 
 
-def claim(pairs: Pairs, contests: np.ndarray, endless: np.ndarray) -> np.ndarray:
+def claim(pairs: Pairs, matchings: np.ndarray, endless: np.ndarray) -> np.ndarray:
     """Go through the pairs in order, and join each box and object that are both still free.
 
-    Each bit of a pair's `contests` is a matching of its own, such as one IoU threshold, so that one pass settles them
+    Each bit of a pair's `matchings` is a matching of its own, such as one IoU threshold, so that one pass settles them
     all. Returns the bits that each pair won. An object of the mask `endless` is never used up.
     """
     boxes, objects = [0] * (int(pairs.box.max(initial=0)) + 1), [0] * len(endless)
-    reusable, won = endless.tolist(), []
-    for box, other, bits in zip(pairs.box.tolist(), pairs.object.tolist(), contests.tolist()):
+    reusable = endless.tolist()
+    won = []
+    for box, other, bits in zip(pairs.box.tolist(), pairs.object.tolist(), matchings.tolist()):
         bits &= ~(boxes[box] | objects[other])
         won.append(bits)
         if bits:

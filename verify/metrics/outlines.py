@@ -29,7 +29,7 @@ Outline = Union[Runs, Sequence[np.ndarray]]
 
 
 class Masks:
-    """One for each of a picture's boxes."""
+    """The labelled masks of a picture, one for each of its boxes."""
 
     __slots__ = ("_outlines", "_rows", "_scale", "_shift")
 
@@ -45,6 +45,7 @@ class Masks:
 
     @classmethod
     def of(cls, outlines: Sequence[Outline | None]) -> Masks:
+        """The masks of outlines that are already read. None stands for an object that has only a box."""
         return cls(partial(_given, outlines), np.arange(len(outlines)))
 
     def __len__(self) -> int:
@@ -61,11 +62,10 @@ class Masks:
     @property
     def shaped(self) -> np.ndarray:
         """As `known`, but False too for four corners, which is how tools write a box where a mask is asked for."""
-        outlines = (self._outlines()[row] or () for row in self._rows.tolist())
-        corners = (5 if isinstance(one, Runs) else len({(x, y) for p in one for x, y in p[:9]}) for one in outlines)
-        return np.array([count not in (0, 4) for count in corners], bool)
+        return np.array([_has_shape(self._outlines()[row]) for row in self._rows.tolist()], bool)
 
     def moved(self, scale: Sequence[float], shift: Sequence[float] = (0, 0)) -> Masks:
+        """The masks in a picture whose x and y are multiplied by `scale`, and then shifted."""
         shifted = np.multiply(self._shift, scale) + shift
         return Masks(self._outlines, self._rows, np.multiply(self._scale, scale).tolist(), shifted.tolist())
 
@@ -74,8 +74,10 @@ class Masks:
         outline = self._outlines()[self._rows[index]]
         if not isinstance(outline, Runs):
             return _union([_traced(points * self._scale + self._shift, size) for points in outline or ()])
-        edges, height = edges_of([outline.text])[0], outline.size[1]
-        if not len(edges) or (*outline.size, *self._scale, *self._shift) == (*size, 1, 1, 0, 0):
+        edges = edges_of([outline.text])[0]
+        height = outline.size[1]
+        unmoved = tuple(self._scale) == (1, 1) and tuple(self._shift) == (0, 0)
+        if not len(edges) or (unmoved and tuple(outline.size) == tuple(size)):
             return edges
         # Each pixel is looked up by its centre, so the size that the runs claim costs nothing.
         x, y = (np.floor((np.arange(size[i]) + 0.5 - self._shift[i]) / self._scale[i]).astype(np.int64) for i in (0, 1))
@@ -85,17 +87,25 @@ class Masks:
         return Piece(columns.min(initial=size[0]), 0, pixels.T).edges(size[1])
 
     def pixels(self, size: tuple[int, int]) -> np.ndarray:
-        """bool [n, height, width]"""
+        """All masks in a frame of this width and height, as bool [n, height, width]."""
         return stacked((Piece.of(self.edges(index, size), size[1]) for index in range(len(self))), len(self), size)
 
     def within(self, xyxy: np.ndarray, side: int) -> np.ndarray:
         """float32 [n, side, side]: how much of each cell of a grid over each box its object covers."""
-        patches, fine = np.zeros((len(self), side, side), np.float32), 2 * side
+        patches = np.zeros((len(self), side, side), np.float32)
+        fine = 2 * side
         for index, box in enumerate(np.asarray(xyxy, np.float64)):
             scale = fine / np.maximum(box[2:] - box[:2], 1e-3)
             pixels = self[index].moved(scale, -box[:2] * scale).pixels((fine, fine))[0]
             patches[index] = cv2.resize(pixels.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
         return patches
+
+
+def _has_shape(outline: Outline | None) -> bool:
+    if isinstance(outline, Runs):
+        return True
+    corners = {(x, y) for polygon in outline or () for x, y in polygon[:9]}
+    return len(corners) not in (0, 4)
 
 
 def _given(outlines: Sequence[Outline | None]) -> Sequence[Outline | None]:
@@ -104,6 +114,7 @@ def _given(outlines: Sequence[Outline | None]) -> Sequence[Outline | None]:
 
 
 def edges_of(texts: Sequence[str]) -> list[np.ndarray]:
+    """For each of COCO's compressed texts, the places where its runs of covered pixels start and stop."""
     return [runs.cumsum()[: len(runs) // 2 * 2] for runs in expand(texts)]
 
 
@@ -116,7 +127,8 @@ def read_outlines(values: Sequence[Any], fractions: bool = False) -> list[Outlin
 
 
 def _read_runs(value: Any, expanded: Iterator[np.ndarray]) -> Runs:
-    (height, width), counts = map(int, value["size"]), value["counts"]
+    height, width = map(int, value["size"])
+    counts = value["counts"]
     runs = next(expanded) if isinstance(counts, str) else np.array(counts, np.int64).reshape(len(counts))
     if min(width, height) < 1 or width * height > _MAX_PIXELS:
         raise ValueError(f"a mask's size is {width}x{height}, and the limit is {_MAX_PIXELS:,} pixels")
@@ -152,7 +164,9 @@ def _traced(points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     counts = stop - first
     side = np.repeat(np.arange(len(counts)), counts)
     column = np.arange(len(side)) + (stop - counts.cumsum())[side]
-    (x, y), (across, down), before = start[side].T, (end - start)[side].T, _FINE * column + 2
+    x, y = start[side].T
+    across, down = (end - start)[side].T
+    before = _FINE * column + 2
 
     row = np.trunc(y + down / across * (before - x + (down < 0)) + 0.5)
     slope = across / np.maximum(down, 1)

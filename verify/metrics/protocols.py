@@ -36,7 +36,7 @@ def open_images(scene: Scene, threshold: float) -> dict[int, float]:
 def as_open_images(
     found: Sequence[Detections], truths: Sequence[Truth], ancestors: Sequence[Sequence[int]]
 ) -> Scene | None:
-    """With each class's ancestors, and without boxes of classes that nobody checked. None if that changes nothing."""
+    """The scene with each class's ancestors, and without boxes of unchecked classes. None if that changes nothing."""
     if not any(ancestors) and all(truth.verified is None for truth in truths):
         return None
     if any(ancestors):
@@ -85,7 +85,8 @@ def _with_ancestors(found: Detections, truth: Truth, ancestors: Sequence[Sequenc
         below = [label for label in set(found.labels.tolist()) if absent.intersection(ancestors[label])]
         truth = truth._replace(verified=np.append(truth.verified, below))
     rows, labels = inherited(found.labels)
-    wider, own = replace(found[rows], labels=labels), labels == found.labels[rows]
+    wider = replace(found[rows], labels=labels)
+    own = labels == found.labels[rows]
     # Entries to the challenge list the ancestors themselves, and must not get them twice.
     listed = (iou(wider.xyxy, found.xyxy) > 0.999) & (labels[:, None] == found.labels)
     return wider[own | ~listed.any(1)], truth

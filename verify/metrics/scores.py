@@ -15,6 +15,8 @@ from edgewright.verify.metrics.truth import Truth
 
 @dataclass
 class ClassScores:
+    """One class's AP in points, and its figures at the working score and at its own best one."""
+
     name: str
     objects: int
     ap: float
@@ -92,11 +94,13 @@ def measure(
     Unless the boxes are in `pixels`, the measures that depend on their size are left out.
     """
     evaluation = Evaluation(found, truths)
-    curves, pooled = evaluation.curves(), Sweep(evaluation)
+    curves = evaluation.curves()
+    pooled = Sweep(evaluation)
     by_class = []
     for label, curve in zip(evaluation.classes.tolist(), curves):
         sweep = Sweep(evaluation, label)
-        ap, ap50, working = float(curve.mean()), float(curve[0].mean()), sweep.at([WORKING_SCORE])[0]
+        ap, ap50 = float(curve.mean()), float(curve[0].mean())
+        working = sweep.at([WORKING_SCORE])[0]
         by_class.append(ClassScores(names[label], sweep.objects, ap, ap50, working, sweep.best()))
 
     def protocol(aps: dict[int, float]) -> Protocol:

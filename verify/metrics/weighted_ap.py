@@ -27,9 +27,12 @@ def average_precision(
     gaps = [(index, picture[first:end]) for index, (first, end) in enumerate(spans) if first < end]
     step = max(4 * _WIDE, _BATCH // (len(events) + 1))
     total = np.zeros(len(objects))
-    for start in range(0, len(objects) if len(events) else 0, step):
+    if not len(events):
+        return total
+    for start in range(0, len(objects), step):
         part = slice(start, start + step)
-        batch, wanted = np.ascontiguousarray(weights[:, part]), np.maximum(objects[part], 1)
+        batch = np.ascontiguousarray(weights[:, part])
+        wanted = np.maximum(objects[part], 1)
         seen = batch[picture[events]]
         for index, gap in gaps:
             seen[index] += batch[gap[0]] if len(gap) == 1 else np.add.reduce(batch.take(gap, 0), 0, np.int32)

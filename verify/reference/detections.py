@@ -41,6 +41,10 @@ def scored(pipeline: Pipeline, frame: np.ndarray) -> Detections:
 def run(
     pipeline: Pipeline, dataset: Dataset, label: str, progress: Progress
 ) -> tuple[list[Detections], list[Truth | None]]:
+    """Run a pipeline on every picture. Returns the boxes that metrics count, and each picture's labels.
+
+    `label` names the job to `progress`.
+    """
     results = overlapped(
         lambda picture: (scored(pipeline, picture.frame), picture.truth), dataset, throughput_mode().streams
     )
@@ -49,6 +53,8 @@ def run(
 
 
 class Reference:
+    """A bundle's float model. It runs only on pictures whose detections are not known yet."""
+
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._known: dict[str, Detections] = {}
@@ -59,7 +65,7 @@ class Reference:
 
     @functools.cached_property
     def pipeline(self) -> Pipeline:
-        """A device that is given only known pictures needs no engine for the CPU."""
+        """The float model on the CPU. It loads on first use, so a device given only known pictures needs no engine."""
         variant = self._bundle.manifest.reference
         engine = next(filter(engines.installed, variant.engines), None)
         if engine is None:
@@ -74,7 +80,7 @@ class Reference:
         return self.detect_with_sizes(dataset, progress)[0]
 
     def detect_with_sizes(self, dataset: Dataset, progress: Progress) -> tuple[list[Detections], list[Size]]:
-        """The same, and each picture's width and height."""
+        """The reference's boxes in each picture, and each picture's width and height."""
         found, sizes = zip(
             *progress(overlapped(self._one, dataset, throughput_mode().streams), "Reference", len(dataset))
         )

@@ -1,4 +1,4 @@
-"""Pictures that travel inside a bundle, with the reference's detections, so that a device needs no dataset."""
+"""The embedded dataset: pictures inside a bundle, with the reference's detections, so that a device needs no others."""
 
 from __future__ import annotations
 
@@ -27,13 +27,15 @@ def store(
     bundle: Bundle, dataset: Dataset, add: Callable[[str, bytes], str], progress: Progress
 ) -> dict[str, np.ndarray]:
     """Write the pictures through `add`, no larger than the model needs, and return the arrays for `INDEX`."""
-    given, count = bundle.manifest.spec.input, min(len(dataset), MAX_PICTURES)
+    given = bundle.manifest.spec.input
+    count = min(len(dataset), MAX_PICTURES)
     chosen = dataset.subset(index * len(dataset) // count for index in range(count))
     items: list[Item] = []
     truths = []
     for item, frame, truth in progress(chosen, "Packing pictures", count):
         height, width = frame.shape[:2]
-        scale = min(1.0, (max if given.fit == "stretch" else min)(given.width / width, given.height / height))
+        ratios = given.width / width, given.height / height
+        scale = min(1.0, max(ratios) if given.fit == "stretch" else min(ratios))
         size = max(1, round(width * scale)), max(1, round(height * scale))
         data = cv2.imencode(".jpg", cv2.resize(frame, size), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
         items.append(Item(bundle.folder / add(_path(len(items)), data), item.group))
@@ -46,7 +48,10 @@ def store(
 
 
 def load(bundle: Bundle) -> tuple[Dataset, list[Detections]]:
-    """The pictures, and the reference's detections. They go by order, since JPEG decoders differ in the last bit."""
+    """Return a bundle's embedded dataset, and the reference's detections in each of its pictures.
+
+    They are paired by order and not by the pixels' hash, since JPEG decoders differ in the last bit.
+    """
     names = bundle.manifest.spec.names
     with opened(bundle, INDEX) as arrays:
         groups = list(map(int, arrays["units"]))
@@ -55,10 +60,10 @@ def load(bundle: Bundle) -> tuple[Dataset, list[Detections]]:
         truths = list(map(_as_truth, unpack(labels, len(groups), len(names)))) if labels else []
     items = []
     for index, (group, found) in enumerate(zip(groups, expected)):
+        # Reading a file checks its hash.
         bundle.read(_path(index))
-        items.append(
-            Item(bundle.folder / _path(index), group, truth=truths[index] if truths else None, size=found.size)
-        )
+        truth = truths[index] if truths else None
+        items.append(Item(bundle.folder / _path(index), group, truth=truth, size=found.size))
     return Dataset(bundle.folder, items, names if truths else ()), expected
 
 

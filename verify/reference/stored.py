@@ -25,6 +25,7 @@ def opened(bundle: Bundle, path: str) -> Iterator[dict[str, np.ndarray]]:
 
 
 def pack(found: Sequence[Detections]) -> dict[str, np.ndarray]:
+    """Join the detections of many pictures into flat arrays. `counts` says how many rows each picture has."""
     arrays = {name: np.concatenate([getattr(f, name) for f in found]) for name in ("xyxy", "scores", "labels")}
     if landmarks := [f.landmarks for f in found if f.landmarks is not None]:
         arrays["landmarks"] = np.concatenate(landmarks)
@@ -35,7 +36,7 @@ def pack(found: Sequence[Detections]) -> dict[str, np.ndarray]:
 
 
 def unpack(arrays: Mapping[str, np.ndarray], pictures: int, classes: int) -> list[Detections]:
-    """Raises a ValueError unless they are of so many pictures and classes."""
+    """Undo `pack`. Raises a ValueError unless the arrays are of so many pictures and classes."""
     whole = Detections(arrays["xyxy"], arrays["scores"], arrays["labels"], landmarks=arrays.get("landmarks"))
     counts, labels, points = arrays["counts"], whole.labels, whole.landmarks
     if any(array.dtype.kind not in "biuf" for array in (whole.xyxy, whole.scores, points) if array is not None):
@@ -44,7 +45,7 @@ def unpack(arrays: Mapping[str, np.ndarray], pictures: int, classes: int) -> lis
         raise ValueError("its counts do not add up")
     if labels.ndim != 1 or labels.dtype.kind != "i" or not ((labels >= 0) & (labels < classes)).all():
         raise ValueError("a label names no class")
-    if points is not None and points.shape[:1] + points.shape[2:] != (len(whole), 2):
+    if points is not None and (points.ndim != 3 or len(points) != len(whole) or points.shape[2] != 2):
         raise ValueError("its landmarks do not match its boxes")
     rows = [slice(end - count, end) for count, end in zip(counts, counts.cumsum())]
     if "runs" not in arrays:

@@ -32,6 +32,8 @@ class Axis:
 
 
 class Series(NamedTuple):
+    """One line of a chart."""
+
     name: str
     style: str
     """Classes of the style sheet."""
@@ -40,6 +42,8 @@ class Series(NamedTuple):
 
 
 class Dot(NamedTuple):
+    """One marked point of a chart. `bounds` are the ends of its vertical error bar."""
+
     text: str
     style: str
     x: float
@@ -49,6 +53,8 @@ class Dot(NamedTuple):
 
 @dataclass
 class Chart:
+    """All that the template needs. `paths` has the SVG points of each series."""
+
     title: str
     x: Axis
     y: Axis
@@ -64,9 +70,16 @@ class Chart:
 def chart(
     title: str, x: str, y: str, series: Sequence[Series], dots: Sequence[Dot] = (), caption: str = "", zero: bool = True
 ) -> Chart:
-    """`zero` says whether the vertical axis must reach it. The horizontal one always does."""
+    """A chart whose axes, titled `x` and `y`, cover all that it shows.
+
+    `zero` says whether the vertical axis must reach 0. The horizontal one always does.
+    """
     across = [0, *(value for line in series for value in line.x), *(dot.x * 1.05 for dot in dots)]
-    up = [*[0] * zero, *(value for line in series for value in line.y), *(v for d in dots for v in (d.y, *d.bounds))]
+    up: list[float] = [0] if zero else []
+    for line in series:
+        up.extend(line.y)
+    for dot in dots:
+        up.extend((dot.y, *dot.bounds))
     return Chart(title, Axis(x, across, LEFT, RIGHT), Axis(y, up, BOTTOM, TOP), series, dots, caption)
 
 

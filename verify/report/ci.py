@@ -13,13 +13,18 @@ from edgewright.verify.report.writing import bounded, number, render, save
 
 
 class Case(NamedTuple):
+    """One test case of the JUnit file."""
+
     name: str
     verdict: str
     message: str
 
 
 def write_junit(report: Report, path: str | os.PathLike[str]) -> Path:
-    """One test for each target, and two for a baseline. Inconclusive is an error, and unverified is skipped."""
+    """Write a report as JUnit XML, and return the path.
+
+    There is one test for each target, and two for a baseline. Inconclusive is an error, and unverified is skipped.
+    """
     cases = [Case(result.name, result.verdict, _message(result, report.assumed)) for result in report.targets]
     if report.baseline:
         checks = report.baseline.checks
@@ -28,6 +33,7 @@ def write_junit(report: Report, path: str | os.PathLike[str]) -> Path:
 
 
 def write_markdown(report: Report, path: str | os.PathLike[str]) -> Path:
+    """Write a report's summary as Markdown, and return the path."""
     return save(Path(path), render("summary.md", **summary(report)))
 
 

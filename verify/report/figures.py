@@ -13,7 +13,9 @@ from edgewright.verify.metrics.curves import Confusion
 from edgewright.verify.metrics.scores import Scores
 from edgewright.verify.report.charts import Axis, Chart, Dot, Series, chart, histogram
 
-_MATRIX_CLASSES, _ENOUGH_OBJECTS = 20, 30
+_MATRIX_CLASSES = 20
+# With fewer objects than this, a change in a class's AP may well be noise.
+_ENOUGH_OBJECTS = 30
 # Looser than this, a box that was lost would pair with its neighbour.
 _SAME_BOX = 0.75
 _MAX_FALSE_PER_PICTURE = 5
@@ -29,6 +31,8 @@ class Loss(NamedTuple):
 
 
 class ClassRow(NamedTuple):
+    """One class's AP, or its count of boxes: the reference's is `before`, and the engine's `after`."""
+
     name: str
     objects: int | None
     before: float
@@ -36,7 +40,7 @@ class ClassRow(NamedTuple):
 
 
 def loss_axis(losses: Sequence[Loss]) -> Axis:
-    """In percent of a row's width."""
+    """The axis that the bars of all losses share. Its positions are in percent of a row's width."""
     return Axis("", [0, *(value for loss in losses for value in (*loss.bounds, loss.limit * 1.1))], 0, 100)
 
 
@@ -62,6 +66,7 @@ def candidates(results: Sequence[Result]) -> Chart | None:
 
 
 def curves(scores: Scores, reference: Scores | None = None) -> list[Chart]:
+    """The charts of precision against recall, of the choice of a score, and of the ROC."""
     sides = [("reference", "b", reference), ("engine", "a", scores)] if reference else [("", "a", scores)]
     precision = [Series(name, style, range(101), side.precision_by_recall) for name, style, side in sides]
     roc = []
@@ -74,22 +79,24 @@ def curves(scores: Scores, reference: Scores | None = None) -> list[Chart]:
         for name, style in (("precision", "c"), ("recall", "d"), ("F1", "a"))
     ]
     best = [Dot("", "a", scores.best.score, scores.best.f1)] if scores.best else []
-    told = f"F1 peaks at {best[0].y:.1f}%, at a score of {best[0].x:.2f}." if best else "No object is ever found."
+    caption = f"F1 peaks at {best[0].y:.1f}%, at a score of {best[0].x:.2f}." if best else "No object is ever found."
     return [
         chart("Precision against recall", "recall, %", "precision, %", precision, caption="The mean over classes."),
-        chart("Choosing a score", "score", "%", by_score, best, told),
+        chart("Choosing a score", "score", "%", by_score, best, caption),
         chart("ROC", "false boxes a picture", "recall, %", roc, caption="All classes together, as the score falls."),
     ]
 
 
 def score_shift(reference: Sequence[Detections], engine: Sequence[Detections]) -> list[Chart]:
+    """Charts of how the engine's scores differ from the reference's: box by box, and in how many reach a score."""
     shifts = [np.zeros(0)]
     for before, after in zip(reference, engine):
         before = before[before.scores >= WORKING_SCORE]
         if len(before) and len(after):
             overlap = iou(before.xyxy, after.xyxy) * (before.labels[:, None] == after.labels)
             shifts.append((after.scores[overlap.argmax(1)] - before.scores)[overlap.max(1) >= _SAME_BOX])
-    shift, thresholds = np.concatenate(shifts), np.linspace(0.1, 1, 91)
+    shift = np.concatenate(shifts)
+    thresholds = np.linspace(0.1, 1, 91)
     counts = []
     for name, style, side in (("reference", "b", reference), ("engine", "a", engine)):
         scores = np.sort(np.concatenate([found.scores for found in side]))
@@ -97,11 +104,12 @@ def score_shift(reference: Sequence[Detections], engine: Sequence[Detections]) -
         counts.append(Series(name, style, thresholds.tolist(), kept.tolist()))
     charts = [chart("Boxes that reach a score", "score", "boxes a picture", counts)]
     if len(shift):
+        # Adding zero turns -0.0 into 0.0.
         low, middle, high = np.percentile(shift, [5, 50, 95]).round(3) + 0.0
         reach = next((r for r in (0.01, 0.02, 0.04, 0.1, 0.2, 0.4) if r >= 1.5 * max(-low, high)), 1)
-        told = f"Both find {len(shift):,} boxes: 90% move by {low:+.3f} to {high:+.3f} (median {middle:+.3f})."
+        caption = f"Both find {len(shift):,} boxes: 90% move by {low:+.3f} to {high:+.3f} (median {middle:+.3f})."
         bars = [histogram(shift, reach)]
-        charts.insert(0, chart("Change of a box's score", "engine less reference", "% of boxes", bars, caption=told))
+        charts.insert(0, chart("Change of a box's score", "engine less reference", "% of boxes", bars, caption=caption))
     return charts
 
 
@@ -116,18 +124,19 @@ def class_counts(reference: Sequence[Detections], engine: Sequence[Detections], 
 
 
 def class_precisions(reference: Scores, engine: Scores) -> list[ClassRow]:
+    """With labels: each class's AP on both sides, the commonest class first."""
     rows = [ClassRow(a.name, a.objects, a.ap, b.ap) for a, b in zip(reference.by_class, engine.by_class)]
     return sorted(rows, key=lambda row: -(row.objects or 0))
 
 
-def losers(rows: Sequence[ClassRow]) -> list[ClassRow]:
-    """The five that lose most, if that is over a point."""
+def largest_losses(rows: Sequence[ClassRow]) -> list[ClassRow]:
+    """The five classes that lose most AP, of those that lose over a point and have enough objects."""
     telling = [row for row in rows if (row.objects or 0) >= _ENOUGH_OBJECTS and row.before - row.after > 1]
     return sorted(telling, key=lambda row: row.after - row.before)[:5]
 
 
 def readable(confusion: Confusion) -> Confusion:
-    """With all but the commonest classes gathered into one."""
+    """A confusion matrix that fits a page: all but the commonest classes are gathered into one."""
     counts = np.array(confusion.counts)
     order = np.argsort(-(counts.sum(1) + counts.sum(0) / (counts.sum() + 1))[:-1], kind="stable").tolist()
     groups = [[index] for index in order]

@@ -39,7 +39,8 @@ def with_pages(bundle: Bundle, report: Report, evidence: Mapping[str, Evidence],
     The one in the bundle shows none of the user's pictures, since it goes wherever the bundle goes. With `pictures`,
     a second one that does is written beside the bundle.
     """
-    sections, notes = _sections(bundle, report, evidence, pictures), list(report.notes)
+    sections = _sections(bundle, report, evidence, pictures)
+    notes = list(report.notes)
     page = picture_page = None
     try:
         page = _write_page(bundle, report, sections, bundle.own(REPORT), pictures=False).name
@@ -66,7 +67,7 @@ def _sections(bundle: Bundle, report: Report, evidence: Mapping[str, Evidence], 
     """This run's evidence as HTML, by target and device."""
     sections = {}
     for result in report.targets:
-        # The fastest one that was turned down is what its maker will want to look into.
+        # The fastest one that was rejected is what its maker will want to look into.
         rejected = [other for other in report.rejected if other.name == result.name][:1]
         parts = [
             _evidence(shown, evidence[shown.identity], bundle.manifest.spec.names, shown is result, pictures)
@@ -79,16 +80,25 @@ def _sections(bundle: Bundle, report: Report, evidence: Mapping[str, Evidence], 
 
 
 def _write_page(bundle: Bundle, report: Report, new_sections: Mapping[str, str], path: Path, pictures: bool) -> Path:
-    """The page that is there keeps its evidence for each target and device that this run brings none for."""
+    """Write a bundle's page. One that is there keeps its evidence for each target and device that this run lacks."""
     check_replaceable(path)
-    owner, sections = _digest(sorted(bundle.manifest.files.items())), dict(new_sections)
+    owner = _digest(sorted(bundle.manifest.files.items()))
+    sections = dict(new_sections)
     earlier = path.read_text("utf-8", "replace") if path.exists() else ""
     for key, section in re.findall(rf"<!--evidence {owner} (\w+)-->(.*?)(?:<!--/evidence-->|\Z)", earlier, re.DOTALL):
         sections.setdefault(key, section)
     if not pictures:
         sections = {key: _PICTURES.sub("", section) for key, section in sections.items()}
-    # A device's last result for a target is the one that it runs.
+    values = _on_other_devices(bundle, report)
+    if not new_sections:
+        report = replace(report, rejected=_rejected_on_record(bundle, report))
+    return save(path, _verdict_page(report, manifest=bundle.manifest, sections=sections, owner=owner, **values))
+
+
+def _on_other_devices(bundle: Bundle, report: Report) -> dict[str, Any]:
+    """The template's `devices`, if the records hold more than this run shows, and its `unjudged` targets."""
     current = set(map(bundle.identity, bundle.manifest.variants))
+    # A device's last result for a target is the one that it runs.
     chosen = {
         (key, result.subject.gpu, result.name): result
         for key in devices(bundle.folder)
@@ -96,21 +106,19 @@ def _write_page(bundle: Bundle, report: Report, new_sections: Mapping[str, str],
         if result.identity in current
     }
     judged = {result.name for result in chosen.values() if result.verdict != "unverified"}
+    judged.update(result.name for result in report.targets)
     shown = {(result.subject, result.device, result.verdict) for result in report.targets}
     others = any((result.subject, result.device, result.verdict) not in shown for result in chosen.values())
-    values = {
+    return {
         "devices": list(chosen.values()) if others else [],
-        "unjudged": [name for name in bundle.targets if name not in {*judged, *(r.name for r in report.targets)}],
+        "unjudged": [name for name in bundle.targets if name not in judged],
     }
-    if not new_sections:
-        report = replace(report, rejected=_turned_down(bundle, report))
-    return save(path, _verdict_page(report, manifest=bundle.manifest, sections=sections, owner=owner, **values))
 
 
 def write_engine_report(
     path: Path, reference: Manifest, report: Report, evidence: Mapping[str, Evidence], pictures: bool = True
 ) -> Path:
-    """The same page for an engine that another tool made. It has no bundle, and so no devices on record."""
+    """Write the page of an external engine. It has no bundle, and so no devices on record."""
     sections = {
         r.identity: _evidence(r, evidence[r.identity], reference.spec.names, True, pictures) for r in report.targets
     }
@@ -122,7 +130,8 @@ def write_engine_report(
 def _verdict_page(report: Report, **values: Any) -> str:
     answer = summary(report)
     losses = [measured for measured in map(loss, answer["candidates"]) if measured]
-    speed_chart, loss_axis = figures.candidates(answer["candidates"]), figures.loss_axis(losses) if losses else None
+    speed_chart = figures.candidates(answer["candidates"])
+    loss_axis = figures.loss_axis(losses) if losses else None
     return filled_page("bundle.html", speed_chart=speed_chart, loss_axis=loss_axis, **values, **answer)
 
 
@@ -140,9 +149,10 @@ def write_scores(
     return save(path, filled_page("scores.html", name=name, scores=scores, notes=notes, **values))
 
 
-def _turned_down(bundle: Bundle, report: Report) -> list[Result]:
-    """A run without pictures judges no rivals, but this device may have some on record."""
-    shown, names = [r.subject for r in (*report.targets, *report.rejected)], [r.name for r in report.targets]
+def _rejected_on_record(bundle: Bundle, report: Report) -> list[Result]:
+    """The candidates that this device has rejected, now or earlier. A run without pictures judges none."""
+    shown = [r.subject for r in (*report.targets, *report.rejected)]
+    names = [r.name for r in report.targets]
     return report.rejected + [r for r in Record(bundle).results if r.name in names and r.subject not in shown]
 
 
@@ -151,11 +161,13 @@ def _evidence(result: Result, evidence: Evidence, names: Sequence[str], chosen: 
     values: dict[str, Any] = {"sides": None, "exhibits": None, "shift": figures.score_shift(expected, found)}
     if truths and not all(truth.crowd.all() for truth in truths):
         before, after = (measure(side, truths, names) for side in (expected, found))
-        values["sides"], values["classes"] = (before, after), figures.class_precisions(before, after)
-        values["curves"], values["matrix"] = figures.curves(after, before), figures.readable(after.confusion)
+        values["sides"] = before, after
+        values["classes"] = figures.class_precisions(before, after)
+        values["curves"] = figures.curves(after, before)
+        values["matrix"] = figures.readable(after.confusion)
     else:
         values["classes"] = figures.class_counts(expected, found, names)
-    values["losers"] = figures.losers(values["classes"])
+    values["largest_losses"] = figures.largest_losses(values["classes"])
     if pictures:
         values["exhibits"] = gallery.worst(dataset, list(map(gallery.between, expected, found)), names, groups)
     key = _digest(result.name, result.device, chosen)
@@ -163,6 +175,7 @@ def _evidence(result: Result, evidence: Evidence, names: Sequence[str], chosen: 
 
 
 def filled_page(template: str, **values: Any) -> str:
+    """Render an HTML template, with the date and the version that every page shows."""
     date = f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC"
     return render(template, date=date, version=version("edgewright"), working_score=WORKING_SCORE, **values)
 

@@ -29,7 +29,7 @@ def loss(result: Result) -> Loss | None:
 
 
 def other_losses(result: Result) -> list[Loss]:
-    """Those of masks and landmarks."""
+    """The losses of masks and landmarks that a result has, each with its limit."""
     limit = result.max_drop or 0
     percent = result.mask_disagreement_limit or limit * _RECORDED_PERCENT
     losses = (
@@ -58,6 +58,8 @@ def summary(report: Report) -> dict[str, Any]:
 
 
 def _answer(report: Report, against_baseline: str) -> tuple[str, str]:
+    """The verdict over all targets and the baseline, and the headline that says it."""
+
     def named(verdict: str) -> str:
         return ", ".join(result.name for result in report.targets if result.verdict == verdict)
 
@@ -70,7 +72,8 @@ def _answer(report: Report, against_baseline: str) -> tuple[str, str]:
         return "pass", "Ready to ship"
     if "pass" in verdicts:
         others = [f"{named(v)}: {v}" for v in ("fail", "inconclusive", "unverified") if v in verdicts]
-        return "fail" if "fail" in verdicts else "inconclusive", f"Ship only {named('pass')} ({'; '.join(others)})"
+        verdict = "fail" if "fail" in verdicts else "inconclusive"
+        return verdict, f"Ship only {named('pass')} ({'; '.join(others)})"
     if "fail" in verdicts:
         return "fail", "Do not ship"
     if "inconclusive" in verdicts:
@@ -79,5 +82,5 @@ def _answer(report: Report, against_baseline: str) -> tuple[str, str]:
 
 
 def without_folders(note: str) -> str:
-    """A report travels, and should not tell how its maker's disk is laid out."""
+    """A note with its absolute paths cut to file names. A report should not show how its maker's disk is laid out."""
     return re.sub(r"""(?<![^\s'"(`])(?:[A-Za-z]:)?[\\/](?:[^\\/:]*[^\\/:\s][\\/])+""", "", note)

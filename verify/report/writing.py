@@ -1,4 +1,4 @@
-"""Filling a template, and saving it without harm to anyone else's file."""
+"""Filling a template, and saving it without replacing anyone else's file."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def is_ours(path: Path) -> bool:
+    """Whether this is a report that edgewright wrote."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -27,13 +28,13 @@ def is_ours(path: Path) -> bool:
 
 def check_replaceable(path: Path) -> None:
     """Refuse, before the work, a path that `save` would refuse after it."""
-    _refuse_foreign(path)
+    _refuse_unless_replaceable(path)
     check_output(path, _replaceable)
 
 
 def save(path: Path, text: str) -> Path:
     """Write a report, in the place of nothing but an earlier one."""
-    _refuse_foreign(path)
+    _refuse_unless_replaceable(path)
     with output_file(path, _replaceable) as draft:
         draft.write_text(_UNWRITABLE.sub("\ufffd", text), encoding="utf-8")
     return path
@@ -44,22 +45,25 @@ def _replaceable(path: Path) -> bool:
     return is_ours(path) or (path.is_file() and path.stat().st_size == 0)
 
 
-def _refuse_foreign(path: Path) -> None:
+def _refuse_unless_replaceable(path: Path) -> None:
     if path.exists() and not _replaceable(path):
         raise OutputError(f"{path}: edgewright did not write it, and will not replace it")
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill one of the files in `templates/`. All but Markdown are escaped as HTML."""
     return _environment().get_template(template).render(mark=MARK, **values)
 
 
 def number(value: float | None, digits: int = 2, sign: str = "") -> str:
+    """A figure as text: a dash for None, and never a negative zero. A `sign` of "+" marks positive ones too."""
     if value is None:
         return "–"
     return f"{value:{sign},.{digits}f}" if round(value, digits) else f"{0:.{digits}f}"
 
 
 def bounded(value: float | None, bounds: Sequence[float] | None) -> str:
+    """A figure with its bounds, as in "0.31 (0.10 to 0.52)", or a dash if it has none."""
     return f"{number(value)} ({number(bounds[0])} to {number(bounds[1])})" if bounds else "–"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from edgewright.runtime.errors import InputError
-from edgewright.verify.datasets.reading.builder import CROWD, Builder, Entry, Part, stated_size
+from edgewright.verify.datasets.reading.builder import CROWD, Builder, Entry, Part, declared_size
 from edgewright.verify.datasets.reading.syntax import flag, glance, json_keys, number, read_json
 from edgewright.verify.datasets.reading.tree import Tree
 from edgewright.verify.metrics.outlines import Runs
@@ -20,14 +20,16 @@ _SMALL = 2**17
 
 
 def find(tree: Tree) -> list[Part]:
+    """A part for each COCO file. One with scores is passed over if there are labels for its split."""
     files = tree.files({".json"}, 2)
     if not tree.single:
         files = [file for file in files if not os.path.basename(file).startswith(("captions_", "person_keypoints_"))]
     files = [file for file in files if _is_coco(file)]
     # A model's results are often kept beside the labels.
-    plain = {tree.split(file) for file in files if "score" not in json_keys(file)}
-    rivalled = plain | {None} if plain else plain
-    files = [file for file in files if "score" not in json_keys(file) or tree.split(file) not in rivalled]
+    labelled = {tree.split(file) for file in files if "score" not in json_keys(file)}
+    if labelled:
+        labelled.add(None)
+    files = [file for file in files if "score" not in json_keys(file) or tree.split(file) not in labelled]
     return [Part("coco", tree.split(file), file, partial(_read, file), [file]) for file in files]
 
 
@@ -38,15 +40,17 @@ def _is_coco(file: str) -> bool:
 
 
 def is_annotations(data: Any) -> bool:
+    """Whether parsed JSON is a whole COCO file."""
     return isinstance(data, dict) and data.keys() >= _KEYS
 
 
 def read_id(value: Any) -> Any:
-    """Some tools write ids as text."""
+    """An id as a number where it is one. Some tools write ids as text."""
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
 def read_corners(boxes: list[Any]) -> np.ndarray:
+    """Each `bbox` as left, top, right and bottom. One that has not four values is NaN."""
     try:
         corners = np.array([box["bbox"] for box in boxes], np.float64).reshape(len(boxes), 4)
     except ValueError:
@@ -56,6 +60,7 @@ def read_corners(boxes: list[Any]) -> np.ndarray:
 
 
 def broken(corners: np.ndarray) -> np.ndarray:
+    """Which rows of corners are not finite, or have a negative size."""
     return ~(np.isfinite(corners).all(1) & (corners[:, 2:] >= corners[:, :2]).all(1))
 
 
@@ -64,42 +69,56 @@ def _read(file: str, builder: Builder) -> None:
     if not is_annotations(data):
         raise InputError(f"{file}: not COCO annotations, which have images, annotations and categories")
     with builder.reading(file):
-        images = sorted(data["images"], key=lambda image: (isinstance(read_id(image["id"]), str), read_id(image["id"])))
-        pictures = {}
-        for image in images:
-            size, key = stated_size(image.get("width"), image.get("height")), read_id(image["id"])
-            name = image["file_name"] if "file_name" in image or "coco_url" not in image else image["coco_url"]
-            pictures[key] = builder.picture(Entry((name.strip(),), file, size, key))
+        pictures = _read_pictures(file, data["images"], builder)
         names = _classes(data)
-        if len(pictures) < len(images) or len({read_id(c["id"]) for c in data["categories"]}) < len(data["categories"]):
+        category_ids = {read_id(category["id"]) for category in data["categories"]}
+        if len(pictures) < len(data["images"]) or len(category_ids) < len(data["categories"]):
             raise ValueError("two images or two categories have the same id")
         builder.declare(names.values(), names)
-        boxes = data["annotations"] if builder.wants_boxes else []
-        if boxes and "score" in boxes[0]:
-            builder.notes.append(f"{file}: its boxes have scores, as a model's do, but are read as labels")
-        owners = np.array([pictures.get(read_id(box["image_id"]), -1) for box in boxes], int)
-        index = {key: label for label, key in enumerate(names)}
-        labels = np.array([index.get(read_id(box["category_id"]), -1) for box in boxes], int)
-        corners = read_corners(boxes)
-        good = (owners >= 0) & (labels >= 0) & ~broken(corners)
-        for row in np.flatnonzero(~good):
-            field = "image_id" if owners[row] < 0 else "category_id"
-            fault = f"a box has {field} {boxes[row][field]!r}, which the dataset does not list"
-            if min(owners[row], labels[row]) >= 0:
-                fault = f"image {boxes[row]['image_id']} has a bbox that is not x, y, width, height"
-            builder.fault(f"{file}: {fault}")
-        crowd = np.array([CROWD * flag(box["iscrowd"]) if box.get("iscrowd") else 0 for box in boxes], int)
-        areas = np.array([number(box.get("area") or 0) for box in boxes])
-        areas = np.where(areas > 0, areas, (corners[:, 2:] - corners[:, :2]).prod(1))
-        builder.extend(owners[good].tolist(), labels[good].tolist(), corners[good], crowd[good].tolist())
-        builder.areas.extend(areas[good])
-        boxes = list(compress(boxes, good.tolist()))
+        labels = {key: label for label, key in enumerate(names)}
+        boxes = _read_boxes(file, data["annotations"] if builder.wants_boxes else [], pictures, labels, builder)
         _read_masks(file, boxes, builder)
         _read_keypoints(file, boxes, builder)
 
 
+def _read_pictures(file: str, images: list[Any], builder: Builder) -> dict[Any, int]:
+    """Add the images in the order of their ids, and return each id's index."""
+    pictures = {}
+    for image in sorted(images, key=lambda image: (isinstance(read_id(image["id"]), str), read_id(image["id"]))):
+        size = declared_size(image.get("width"), image.get("height"))
+        key = read_id(image["id"])
+        name = image["file_name"] if "file_name" in image or "coco_url" not in image else image["coco_url"]
+        pictures[key] = builder.picture(Entry((name.strip(),), file, size, key))
+    return pictures
+
+
+def _read_boxes(
+    file: str, boxes: list[Any], picture_of: dict[Any, int], label_of: dict[Any, int], builder: Builder
+) -> list[Any]:
+    """Add the sound annotations, and return them. Each of the others is a fault."""
+    if boxes and "score" in boxes[0]:
+        builder.notes.append(f"{file}: its boxes have scores, as a model's do, but are read as labels")
+    owners = np.array([picture_of.get(read_id(box["image_id"]), -1) for box in boxes], int)
+    labels = np.array([label_of.get(read_id(box["category_id"]), -1) for box in boxes], int)
+    corners = read_corners(boxes)
+    good = (owners >= 0) & (labels >= 0) & ~broken(corners)
+    for row in np.flatnonzero(~good):
+        if owners[row] >= 0 and labels[row] >= 0:
+            fault = f"image {boxes[row]['image_id']} has a bbox that is not x, y, width, height"
+        else:
+            field = "image_id" if owners[row] < 0 else "category_id"
+            fault = f"a box has {field} {boxes[row][field]!r}, which the dataset does not list"
+        builder.fault(f"{file}: {fault}")
+    crowd = np.array([CROWD if box.get("iscrowd") and flag(box["iscrowd"]) else 0 for box in boxes], int)
+    areas = np.array([number(box.get("area") or 0) for box in boxes])
+    areas = np.where(areas > 0, areas, (corners[:, 2:] - corners[:, :2]).prod(1))
+    builder.extend(owners[good].tolist(), labels[good].tolist(), corners[good], crowd[good].tolist())
+    builder.areas.extend(areas[good])
+    return list(compress(boxes, good.tolist()))
+
+
 def _read_keypoints(file: str, boxes: list[Any], builder: Builder) -> None:
-    """Each is x, y, and 0 if it is not labelled."""
+    """Add the boxes' landmarks. Each is x, y, and 0 if it is not labelled."""
     rows = [row for row, box in enumerate(boxes) if isinstance(box.get("keypoints"), list) and box["keypoints"]]
     by_count: dict[int, list[int]] = {}
     for row in rows:
@@ -112,7 +131,9 @@ def _read_keypoints(file: str, boxes: list[Any], builder: Builder) -> None:
 
 def _read_masks(file: str, boxes: list[Any], builder: Builder) -> None:
     builder.has_masks = any(map(segmentation, boxes))
-    for row, box in enumerate(boxes if builder.wants_masks else ()):
+    if not builder.wants_masks:
+        return
+    for row, box in enumerate(boxes):
         if segmentation(box):
             with builder.reading(f"{file}, the segmentation of a box in image {box['image_id']}"):
                 builder.outline(box["segmentation"], row)
@@ -122,13 +143,13 @@ def _read_masks(file: str, boxes: list[Any], builder: Builder) -> None:
 
 
 def segmentation(box: Any) -> Any:
-    """Tools that have no mask to write leave an empty list, or one inside another."""
+    """An annotation's mask, or None. Tools that have no mask to write leave an empty list, or one inside another."""
     value = box.get("segmentation")
     return value if isinstance(value, (list, dict)) and value != [[]] else None
 
 
 def _classes(data: Any) -> dict[Any, str]:
-    """Roboflow lists the parent of all classes as one more class."""
+    """The name of each category id. Roboflow lists the parent of all classes as one more, which is left out."""
     used = {read_id(box["category_id"]) for box in data["annotations"]}
     parents = {category.get("supercategory") for category in data["categories"]}
     return {

@@ -7,7 +7,7 @@ import os
 import unicodedata
 from array import array
 from functools import lru_cache, partial
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _MAX_DEPTH = 64
 
 
 def find(tree: Tree) -> list[Part]:
+    """A part for each CSV of boxes. Those with scores are read only if there are no others."""
     files = [file for file in tree.files({".csv", ".tsv"}, 2) if headings(file) >= set(CORNERS)]
     files = [file for file in files if "score" not in headings(file)] or files
     return [
@@ -41,7 +42,7 @@ def _descriptions(file: str) -> str | None:
 
 
 def read_corners(builder: Builder, file: str, ids: Sequence[str], columns: Sequence[Sequence[str]]) -> np.ndarray:
-    """A broken row is a fault, and is left with no size."""
+    """The four `CORNERS` columns as [row, 4]. A broken row is a fault, and is left with no size."""
     corners = np.stack([numbers(column) for column in columns], 1)
     good = (np.abs(corners) <= MAX_FRACTION).all(1) & (corners[:, 2:] >= corners[:, :2]).all(1)
     for row in np.flatnonzero(~good).tolist():
@@ -68,18 +69,27 @@ def _read(file: str, builder: Builder) -> None:
         return pictures[name]
 
     # Rows come picture by picture, and the few classes and flags repeat.
-    owner, label = lru_cache(1024)(picture), lru_cache(None)(lambda cell: builder.label(cell.strip()))
-    flags = lru_cache(64)(lambda cell: (CROWD | GROUP) * flag(cell))
-    grouped = ["isgroupof"] * ("isgroupof" in headings(file))
-    for ids, labels, *columns in read_columns(file, ("imageid", "labelname", *CORNERS, *grouped)):
+    owner = lru_cache(1024)(picture)
+    label = lru_cache(None)(lambda cell: builder.label(cell.strip()))
+    flags = lru_cache(64)(lambda cell: CROWD | GROUP if flag(cell) else 0)
+    wanted = ["imageid", "labelname", *CORNERS]
+    grouped = "isgroupof" in headings(file)
+    if grouped:
+        wanted.append("isgroupof")
+    for ids, labels, *columns in read_columns(file, wanted):
         with builder.reading(file):
             owners = list(map(owner, ids))
             if builder.wants_boxes:
                 corners = read_corners(builder, file, ids, columns[:4])
                 marks = list(map(flags, columns[4])) if grouped else bytes(len(ids))
                 builder.extend(owners, list(map(label, labels)), corners, marks)
-    if not builder.wants_boxes:
-        return
+    if builder.wants_boxes:
+        _read_verified(builder, file, owner, label)
+        _read_hierarchy(builder, file)
+
+
+def _read_verified(builder: Builder, file: str, owner: Callable[[str], int], label: Callable[[str], int]) -> None:
+    """Add which classes were looked for in which pictures. `owner` and `label` give the index of a cell."""
     for source in _image_labels(file):
         builder.verified = builder.verified or (array("i"), array("i"))
         known = set(builder.ids)
@@ -89,12 +99,17 @@ def _read(file: str, builder: Builder) -> None:
                 if name.strip() in known:
                     builder.verified[0].append(owner(cell))
                     builder.verified[1].append(label(name))
-    for source in _beside(file, r".*hierarchy.*\.json")[:1]:
-        with builder.reading(source):
-            names = dict(zip(builder.ids, builder.names))
-            for child, above in _lineages(read_json(source), ()):
-                if child in names:
-                    builder.ancestors.setdefault(names[child], set()).update(names[a] for a in above if a in names)
+
+
+def _read_hierarchy(builder: Builder, file: str) -> None:
+    sources = _beside(file, r".*hierarchy.*\.json")
+    if not sources:
+        return
+    with builder.reading(sources[0]):
+        names = dict(zip(builder.ids, builder.names))
+        for child, above in _lineages(read_json(sources[0]), ()):
+            if child in names:
+                builder.ancestors.setdefault(names[child], set()).update(names[a] for a in above if a in names)
 
 
 def _declare(builder: Builder, descriptions: str | None) -> None:

@@ -10,7 +10,7 @@ from typing import Sequence
 from xml.etree.ElementTree import Element
 
 from edgewright.verify.datasets.reading import sidecars
-from edgewright.verify.datasets.reading.builder import DIFFICULT, Builder, Entry, Part, bounds, own_stem, stated_size
+from edgewright.verify.datasets.reading.builder import DIFFICULT, Builder, Entry, Part, bounds, declared_size, own_stem
 from edgewright.verify.datasets.reading.locate import key, shared_start
 from edgewright.verify.datasets.reading.syntax import flag, read_lines, read_xml, xml_root
 from edgewright.verify.datasets.reading.tree import SPLITS, Tree, canonical, nearby, stem
@@ -19,6 +19,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def find(tree: Tree) -> list[Part]:
+    """A part for each list under `ImageSets`, or without those, for each split that the folders are named for."""
     files = sidecars.label_files(tree, ".xml", lambda file: xml_root(file).lower() == "annotation")
     lists = _lists(tree) if files and not tree.single else {}
     if not lists:
@@ -69,13 +70,17 @@ def _read(tree: Tree, builder: Builder, files: Sequence[str]) -> None:
         with builder.reading(file):
             root = read_xml(file)
             names = sidecars.picture_names(file, root.findtext("filename", "").strip())
-            builder.picture(Entry(names, file, stated_size(root.findtext("size/width"), root.findtext("size/height"))))
-            for thing in root.findall("object") + root.findall("objects/object") if builder.wants_boxes else ():
-                _read_object(builder, thing, words)
+            builder.picture(
+                Entry(names, file, declared_size(root.findtext("size/width"), root.findtext("size/height")))
+            )
+            if builder.wants_boxes:
+                for thing in root.findall("object") + root.findall("objects/object"):
+                    _read_object(builder, thing, words)
 
 
 def _read_object(builder: Builder, thing: Element, words: dict[str, str]) -> None:
-    name, box = thing.findtext("name", "").strip(), thing.find("bndbox")
+    name = thing.findtext("name", "").strip()
+    box = thing.find("bndbox")
     # The first LabelMe, and CVAT's export of that name, write the same file with polygons.
     points = [(point.findtext("x"), point.findtext("y")) for point in thing.findall("polygon/pt")]
     if flag(thing.findtext("deleted")):
@@ -83,13 +88,12 @@ def _read_object(builder: Builder, thing: Element, words: dict[str, str]) -> Non
     if box is None and not points:
         raise ValueError(f"the object {name!r} has no bndbox")
     difficult = flag(thing.findtext("difficult") or thing.findtext("Difficult"))
-    builder.box(
-        words.get(name, name), bounds(points) if box is None else map(box.findtext, _CORNERS), DIFFICULT * difficult
-    )
+    corners = bounds(points) if box is None else map(box.findtext, _CORNERS)
+    builder.box(words.get(name, name), corners, DIFFICULT if difficult else 0)
 
 
 def _synsets(tree: Tree) -> dict[str, str]:
-    """ILSVRC names a class by its WordNet id, and lists the words for them."""
+    """The word for each WordNet id, by which ILSVRC names its classes. It is empty for other datasets."""
     words: dict[str, str] = {}
     for file in nearby(tree.root, r"LOC_synset_mapping\.txt|map_(det|vid|clsloc)\.txt|synset_words\.txt")[:1]:
         for _, line in read_lines(file):

@@ -26,7 +26,7 @@ _MAX_UNNAMED = 5000
 
 
 def find(tree: Tree, bare: bool = False) -> list[Part]:
-    """With `bare`, also a configuration none of whose pictures has a label file."""
+    """A part for each split of a YAML or `.data` file. With `bare`, also where no picture has a label file."""
     configs = [file for file in tree.files({".yaml", ".yml", ".data"}, 1) if tree.single or _is_config(file)]
     for group in ([file for file in configs if file.lower().endswith("ml")], configs):
         top = [file for file in group if os.path.dirname(file) == tree.root] or group
@@ -52,7 +52,8 @@ def _surroundings(folder: str, builder: Builder) -> tuple[str | None, bool]:
     if not builder.wants_boxes:
         return None, False
     names = names_file(folder)
-    builder.notes += [f"the class numbers are named by {names}"] * bool(names)
+    if names:
+        builder.notes.append(f"the class numbers are named by {names}")
     configs = map(read_yaml, nearby(folder, YAML, 2)[:1])
     return names, any(isinstance(config, dict) and "kpt_shape" in config for config in configs)
 
@@ -66,6 +67,7 @@ def _is_list(file: str) -> bool:
 
 
 def _configured(file: str, named: bool, bare: bool) -> list[Part]:
+    """The parts that a configuration lists. `named` says that the user gave this very file."""
     folder = os.path.dirname(file)
     config: Any = read_darknet(file) if file.lower().endswith(".data") else read_yaml(file)
     if not isinstance(config, dict) or "names" not in config:
@@ -76,7 +78,7 @@ def _configured(file: str, named: bool, bare: bool) -> list[Part]:
     listed = {canonical(name): value if isinstance(value, list) else [value] for name, value in config.items()}
     listed = {split: [e for e in listed[split] if e and isinstance(e, str)] for split in listed if split in SPLITS}
     bases = _bases(config.get("path"), folder, [entry for entries in listed.values() for entry in entries])
-    parts, taken = [], {}
+    taken = {}
     for split, entries in listed.items():
         places = [_resolve(entry, bases) for entry in dict.fromkeys(entries)]
         if any(places) and not all(places):
@@ -84,6 +86,7 @@ def _configured(file: str, named: bool, bare: bool) -> list[Part]:
         taken[split] = [place for place in places if place]
     if not (named or bare or any(label for found in taken.values() for _, label in _pairs(found, bases[0]))):
         return []
+    parts = []
     for split, found in taken.items():
         outside = [place for place in found if os.path.relpath(place, folder).split(os.sep)[0] == ".."]
         notes = [f"{file}: its {split} split is read from {place}, outside its folder" for place in outside]
@@ -206,7 +209,8 @@ def _read_boxes(builder: Builder, file: str, poses: bool) -> None:
 def _read_box(builder: Builder, row: list[float]) -> None:
     label, *values = row
     if len(values) in (4, 5):  # A fifth is a score or a track's number.
-        x, y, width, height = values = values[:4]
+        values = values[:4]
+        x, y, width, height = values
         corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     elif len(values) >= 6 and len(values) % 2 == 0:
         corners = bounds(zip(values[::2], values[1::2]))
@@ -216,7 +220,8 @@ def _read_box(builder: Builder, row: list[float]) -> None:
         raise ValueError(f"{max(values, key=abs):g} is not a fraction of the picture's side, as YOLO's values are")
     if not label.is_integer():
         raise ValueError(f"{label:g} is not a class number")
-    if builder.unnamed and builder.declared <= label < _MAX_UNNAMED:
+    is_new = label >= builder.declared
+    if builder.unnamed and is_new and label < _MAX_UNNAMED:
         builder.declare(placeholders(int(label) + 1), range(int(label) + 1))
     builder.box(int(label), corners)
     if len(values) > 4:

@@ -24,9 +24,13 @@ _READING = threading.Lock()
 
 
 def assemble(builder: Builder, part: Part, names: Sequence[str], locator: Locator, pictures: bool) -> Dataset:
-    """With labels that index `names`. Without `pictures`, the files need not be there."""
+    """Make a dataset of what a builder has read, with labels that index `names`.
+
+    Without `pictures`, the files need not be there.
+    """
     if not builder.entries and not builder.faults:
-        raise InputError(f"{part.path}: {f'its {part.split} split ' if part.split else ''}lists no pictures")
+        which = f"its {part.split} split " if part.split else ""
+        raise InputError(f"{part.path}: {which}lists no pictures")
     if builder.wants_boxes and len({entry.source for entry in builder.entries}) > 1:
         _check_sources(builder, locator)
     index = {name: label for label, name in enumerate(names)}
@@ -34,7 +38,7 @@ def assemble(builder: Builder, part: Part, names: Sequence[str], locator: Locato
     new = np.array([label if same else index[name] for label, name in enumerate(builder.names)], np.int64)
     ids = dict(zip(new.tolist(), builder.ids))
     items = items_of(len(builder.entries), _Items(builder, part, new, locator, pictures))
-    notes = builder.notes + [f"{what}: {count:,} (first: {where})" for what, (count, where) in builder.tallies.items()]
+    notes = builder.notes + builder.tally_notes()
     if locator.outside:
         notes.append(f"{part.path}: its pictures were found in {', '.join(sorted(locator.outside)[:3])}")
     if items and items[0].size == FRACTIONS:
@@ -52,7 +56,7 @@ def assemble(builder: Builder, part: Part, names: Sequence[str], locator: Locato
 
 
 def _check_sources(builder: Builder, locator: Locator) -> None:
-    """A second label file for a picture is often a model's output."""
+    """Report a fault for each picture that has two label files, since the second is often a model's output."""
     stems = [{key(stem(name)) for name in entry.names} for entry in builder.entries]
     counts = Counter(name for names in stems for name in names)
     sources: dict[str, str] = {}
@@ -96,6 +100,8 @@ class _Outlines:
 
 
 class _Items:
+    """Makes the `Item` of each of a builder's entries. `new` maps the builder's labels to the dataset's."""
+
     def __init__(self, builder: Builder, part: Part, new: np.ndarray, locator: Locator, pictures: bool) -> None:
         self._builder, self._format, self._new = builder, part.format, new
         self._outlines = _Outlines(part, builder) if builder.has_masks else None
@@ -103,7 +109,9 @@ class _Items:
         self._corners, self._labels = np.asarray(builder.corners).reshape(-1, 4), np.asarray(builder.labels)
         self._flags, self._areas = np.asarray(builder.flags), np.asarray(builder.areas)
         self._landmarks = _landmarks(builder)
-        count, owners, corners = len(builder.entries), np.asarray(builder.pictures), self._corners
+        count = len(builder.entries)
+        owners = np.asarray(builder.pictures)
+        corners = self._corners
         empty = (corners[:, 2] == corners[:, 0]) | (corners[:, 3] == corners[:, 1])
         if empty.any():
             first = builder.entries[owners[empty.argmax()]]
@@ -135,20 +143,29 @@ class _Items:
         return path, FRACTIONS if measure else entry.size
 
     def _truth(self, index: int, size: tuple[int, int] | None) -> Truth:
-        builder, rows = self._builder, self._rows[index]
-        flags, verified = self._flags[rows], None
+        builder = self._builder
+        rows = self._rows[index]
+        flags, corners = self._flags[rows], self._corners[rows]
+        scale = (1, 1)
+        if builder.fractions and size:
+            scale = size
+            corners = corners * (*scale, *scale)
+        verified = landmarks = None
         if builder.verified:
             verified = self._new[np.asarray(builder.verified[1])[self._checked_rows[index]]]
+        if self._landmarks is not None:
+            row_of_box, table = self._landmarks
+            landmarks = table[row_of_box[rows]]
         return Truth(
-            self._corners[rows] * (size * 2) if builder.fractions and size else self._corners[rows],
-            self._new[self._labels[rows]],
-            flags & CROWD > 0,
-            flags & DIFFICULT > 0 if self._format == "voc" else None,
-            flags & GROUP > 0 if self._format == "open-images" else None,
-            self._areas[rows] if len(self._areas) else None,
-            verified,
-            None if self._landmarks is None else self._landmarks[1][self._landmarks[0][rows]],
-            Masks(self._outlines, rows, size if builder.fractions and size else (1, 1)) if self._outlines else None,
+            xyxy=corners,
+            labels=self._new[self._labels[rows]],
+            crowd=(flags & CROWD) > 0,
+            difficult=(flags & DIFFICULT) > 0 if self._format == "voc" else None,
+            group=(flags & GROUP) > 0 if self._format == "open-images" else None,
+            area=self._areas[rows] if len(self._areas) else None,
+            verified=verified,
+            landmarks=landmarks,
+            masks=Masks(self._outlines, rows, scale) if self._outlines else None,
         )
 
 
@@ -158,10 +175,12 @@ def _landmarks(builder: Builder) -> tuple[np.ndarray, np.ndarray] | None:
     builder.landmarks = []
     if not lists:
         return None
-    index, start = np.zeros(len(builder.labels), np.int32), 1
+    index = np.zeros(len(builder.labels), np.int32)
     shape = 1 + sum(len(rows) for rows, _ in lists), max(points.shape[1] for _, points in lists), 2
     table = np.full(shape, np.nan, np.float32)
+    start = 1
     for rows, points in lists:
-        index[rows], table[start : start + len(rows), : points.shape[1]] = range(start, start + len(rows)), points
+        index[rows] = range(start, start + len(rows))
+        table[start : start + len(rows), : points.shape[1]] = points
         start += len(rows)
     return index, table

@@ -20,12 +20,14 @@ _MARGIN = 0.1
 
 
 def split(values: np.ndarray, layout: str) -> tuple[np.ndarray, np.ndarray]:
-    """Scores and corners."""
+    """The scores and the corners of [row, 5] values in one of the `LAYOUTS`."""
     if layout not in LAYOUTS:
         raise ValueError(f"--boxes must be one of {', '.join(LAYOUTS)}, not {layout!r}")
-    scores, (first, second) = values[:, 0], np.hsplit(values[:, 1:], 2)
     if layout == "yolo":
-        scores, (first, second) = values[:, 4], np.hsplit(values[:, :4], 2)
+        scores, box = values[:, 4], values[:, :4]
+    else:
+        scores, box = values[:, 0], values[:, 1:]
+    first, second = np.hsplit(box, 2)
     if layout in RELATIVE:
         return scores, np.hstack([first - second / 2, first + second / 2])
     return scores, np.hstack([first, first + second if layout == "xywh" else second])

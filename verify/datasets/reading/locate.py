@@ -16,23 +16,29 @@ _PICTURE_FOLDERS = ("images", "jpegimages", "img", "imgs", "pictures", "frames")
 
 
 def key(name: str) -> str:
-    """Copying between systems changes the case of letters, and how accents are encoded."""
+    """A file name in the form to compare it in. Copying between systems changes case, and how accents are encoded."""
     return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
 
 
 def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many leading elements two sequences have in common."""
     return next((index for index, (a, b) in enumerate(zip(one, other)) if a != b), min(len(one), len(other)))
 
 
 class Locator:
+    """Finds the pictures that one split's labels name, inside the dataset's folder or near it."""
+
     def __init__(self, tree: Tree, split: str | None) -> None:
         root = tree.root
         if os.path.basename(os.path.abspath(root)).lower() in LABEL_FOLDERS:
             root = os.path.normpath(os.path.join(root, ".."))
         self.tree = tree if root == tree.path else Tree(root)
-        self._split, self._named = split, split or split_in(os.path.basename(tree.path))
+        self._split = split
+        self._named = split or split_in(os.path.basename(tree.path))
         self._settled: dict[tuple[str, str], str] = {}
-        self._held: dict[bool, set[str | None]] = {}
+        """For a name's folder and its label file's, the folder in which such a picture was last found."""
+        self._splits_present: dict[bool, set[str | None]] = {}
+        """The splits that have a folder: in `inside` under True, and in `around` under False."""
         self.outside: set[str] = set()
         """Folders beyond the dataset's own that pictures came from."""
 
@@ -40,9 +46,12 @@ class Locator:
         """The picture that the label file `source` calls by one of these names."""
         for name in names:
             within = (os.path.dirname(name), os.path.dirname(source))
-            places = [os.path.join(folder, name) for folder in (within[1], self.tree.root) if is_picture(name)]
+            places = []
+            if is_picture(name):
+                places += [os.path.join(os.path.dirname(source), name), os.path.join(self.tree.root, name)]
             # Frames of many videos share their names, and ranking them all each time would take quadratic time.
-            places += [os.path.join(self._settled[within], os.path.basename(name))] if within in self._settled else []
+            if within in self._settled:
+                places.append(os.path.join(self._settled[within], os.path.basename(name)))
             for place in places:
                 if is_picture(place) and os.path.isfile(place):
                     return place
@@ -61,22 +70,30 @@ class Locator:
         raise InputError(f"{source}: its picture {names[0]} is not under {self.tree.root}")
 
     def split_of(self, picture: str) -> str | None:
+        """The split that a picture's folder is named for."""
         return _folder_split(os.path.dirname(picture), self.tree.root)
 
     def _candidates(self, index: dict[str, list[str]], name: str, source: str) -> list[str]:
-        """A split that has a folder of its own takes no namesake from another's. One cut from `train` has none."""
-        found, split = index.get(key(stem(name)), []), self._split or split_in(os.path.basename(source))
-        if (index is self.inside) not in self._held:
-            self._held[index is self.inside] = {self.split_of(file) for files in index.values() for file in files}
-        if split not in SPLITS or split not in self._held[index is self.inside]:
+        """The pictures of this name in an index.
+
+        A split that has a folder of its own takes no namesake from another's. One cut from `train` has none.
+        """
+        found = index.get(key(stem(name)), [])
+        split = self._split or split_in(os.path.basename(source))
+        is_inside = index is self.inside
+        if is_inside not in self._splits_present:
+            self._splits_present[is_inside] = {self.split_of(file) for files in index.values() for file in files}
+        if split not in SPLITS or split not in self._splits_present[is_inside]:
             return found
         others = set(SPLITS) - {split, split_in(name)}
         return [file for file in found if self.split_of(file) not in others]
 
     def _best(self, found: list[str], name: str, source: str) -> str:
+        """Of several pictures of one name, the one whose path fits best. A tie is an error."""
         if len(found) == 1:
             return found[0]
-        wanted, split = key(name).split("/")[::-1], self._split or split_in(os.path.basename(source))
+        wanted = key(name).split("/")[::-1]
+        split = self._split or split_in(os.path.basename(source))
         labels = key(source[len(self.tree.root) :]).split("/")
         # Each test sees a path's parts, last first, and narrows the choice.
         tests: tuple[Callable[[list[str]], int], ...] = (
@@ -97,11 +114,12 @@ class Locator:
 
     @cached_property
     def inside(self) -> dict[str, list[str]]:
+        """The pictures under the dataset's folder, by the `key` of their stem."""
         return _by_stem([self.tree])
 
     @cached_property
     def around(self) -> dict[str, list[str]]:
-        """The nearest folders above that are named for pictures, or for the split of labels that have none.
+        """As `inside`, for the nearest folders above that are named for pictures, or for the labels' split.
 
         Nothing else out there is searched.
         """

@@ -15,17 +15,20 @@ _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 
 
 def cells(line: str) -> list[str]:
-    """Apart by spaces, tabs or semicolons. A comma parts them only where nothing else does: it may be a decimal one."""
+    """Split a line at spaces, tabs or semicolons. A comma parts cells only if nothing else does: it may be decimal."""
     found = [cell.strip("\"'").rstrip(",") for cell in re.split(r"[\s;]+", line)]
-    found = found if len(found) >= 5 else re.split(r"[\s,]+", line.replace('"', "").replace(";", " "))
+    if len(found) < 5:
+        found = re.split(r"[\s,]+", line.replace('"', "").replace(";", " "))
     return [cell for cell in found if cell]
 
 
 def is_number(text: str) -> bool:
+    """Whether a cell is a number, with a decimal point or a decimal comma."""
     return _NUMBER.fullmatch(text) is not None
 
 
 def read_names(path: str) -> list[str]:
+    """The class names in a text file with one on each line, or in the `names` of a YAML file."""
     if not path.lower().endswith((".yaml", ".yml")):
         listed = [line for _, line in read_lines(path)]
         if not listed:
@@ -44,6 +47,7 @@ def read_names(path: str) -> list[str]:
 
 
 def read_darknet(path: str) -> dict[str, str]:
+    """The `name = value` lines of a Darknet `.data` file."""
     pairs = (line.partition("=") for _, line in read_lines(path))
     return {name.strip(): value.strip(" \t\"'") for name, _, value in pairs}
 

@@ -22,6 +22,7 @@ _GLANCE = 2**16
 
 @contextmanager
 def opened(path: str, limit_mib: int, binary: bool = False) -> Iterator[IO[Any]]:
+    """Open a file of at most `limit_mib` MiB. What goes wrong in reading it becomes an error that names it."""
     try:
         if os.path.getsize(path) > limit_mib * _MIB:
             raise InputError(f"{path}: larger than the limit of {limit_mib:,} MiB")
@@ -46,13 +47,14 @@ def glance(path: str, end: bool = False) -> str:
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:
-    """With their numbers, and without blank lines and comments."""
+    """A text file's lines with their numbers, without blank lines and comments."""
     with opened(path, 256) as file:
         lines = [(index, line.strip()) for index, line in enumerate(file, 1)]
     return [(index, line) for index, line in lines if line and not line.startswith("# ")]
 
 
 def read_json(path: str) -> Any:
+    """Parse a JSON file of up to 1 GiB."""
     with opened(path, 1024, binary=True) as file:
         # Looking for cycles among millions of new objects, which have none, takes as long as parsing them.
         collecting = gc.isenabled()
@@ -67,17 +69,23 @@ def read_json(path: str) -> Any:
 
 
 def json_keys(path: str) -> set[str]:
+    """The keys, at any depth, near the start and the end of a JSON file. It is not parsed."""
     return set(re.findall(r'"(\w+)"\s*:', glance(path, end=True)))
 
 
 def read_xml(path: str) -> Element:
+    """Parse an XML file of up to 512 MiB, and return its root. Entity declarations are refused."""
+
     def refuse(*_: Any) -> None:
         raise InputError(f"{path}: declares XML entities, which can expand without limit and are not read")
 
-    tree, parser = TreeBuilder(), expat.ParserCreate()
+    tree = TreeBuilder()
+    parser = expat.ParserCreate()
     # Default attributes would be another way to make a small file large.
     parser.specified_attributes = parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = tree.start, tree.end, tree.data
+    parser.StartElementHandler = tree.start
+    parser.EndElementHandler = tree.end
+    parser.CharacterDataHandler = tree.data
     parser.EntityDeclHandler = refuse
     with opened(path, 512, binary=True) as file:
         try:
@@ -94,7 +102,10 @@ def xml_root(path: str) -> str:
 
 
 def read_yaml(path: str) -> Any:
-    """Every value is text, so that classes such as `no` and `007` keep their names."""
+    """Parse a YAML file of up to 2 MiB.
+
+    Every value is text, so that classes such as `no` and `007` keep their names.
+    """
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     with opened(path, 2, binary=True) as file:
         data = file.read()
@@ -106,8 +117,10 @@ def read_yaml(path: str) -> Any:
 
 
 def _check_extent(path: str, events: Iterator[Any]) -> None:
-    """Count the values as if every alias were written out."""
-    total, sizes, started = 0, {}, []
+    """Refuse YAML that is too deep, or that would be too large with every alias written out."""
+    total = 0
+    sizes = {}
+    started = []
     for event in events:
         if isinstance(event, yaml.CollectionStartEvent):
             started.append((event.anchor, total))
@@ -124,7 +137,7 @@ def _check_extent(path: str, events: Iterator[Any]) -> None:
 
 
 def number(value: Any) -> float:
-    """Tools that follow their user's locale write a decimal comma."""
+    """A value as a float. It may have a decimal comma, which tools that follow their user's locale write."""
     try:
         return float(value)
     except (TypeError, ValueError):
@@ -137,5 +150,10 @@ def number(value: Any) -> float:
 
 
 def flag(value: Any) -> bool:
+    """A label's yes or no, written as a word or as a number."""
     text = str(value).strip().lower()
-    return text in ("true", "yes") or (text not in ("", "none", "false", "no", "unspecified") and number(text) > 0)
+    if text in ("true", "yes"):
+        return True
+    if text in ("", "none", "false", "no", "unspecified"):
+        return False
+    return number(text) > 0

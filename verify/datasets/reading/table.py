@@ -22,7 +22,7 @@ def _plain(heading: str) -> str:
 
 
 def headings(path: str) -> set[str]:
-    """Those of an Open Images table, in lower case. A title may stand above them."""
+    """The headings of an Open Images table in lower case, or none if it is no such table. A title may be above them."""
     lines = glance(path).splitlines()[:_TITLE_LINES]
     found = ({_plain(cell) for cell in re.split("[,;\t|]", line)} for line in lines)
     return next((cells for cells in found if {"imageid", "labelname"} <= cells), set())
@@ -40,10 +40,8 @@ def read_columns(path: str, wanted: Sequence[str]) -> Iterator[tuple[tuple[str, 
             raise InputError(f"{path}: has no header with the columns {', '.join(wanted)}")
         if any(header.count(name) > 1 for name in wanted):
             raise InputError(f"{path}: two of its columns have the same name")
-        pick, rows = (
-            itemgetter(*map(header.index, wanted)),
-            csv.reader(file, delimiter=delimiter, skipinitialspace=True),
-        )
+        pick = itemgetter(*map(header.index, wanted))
+        rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
         width = len(header)
         try:
             while batch := list(itertools.islice(rows, _ROWS)):
@@ -60,7 +58,7 @@ def read_columns(path: str, wanted: Sequence[str]) -> Iterator[tuple[tuple[str, 
 
 
 def numbers(cells: Sequence[str]) -> np.ndarray:
-    """NaN for a cell that holds none."""
+    """A column's cells as floats, with NaN for a cell that holds no number."""
     try:
         return np.fromiter(map(float, cells), np.float64, len(cells))
     except ValueError:

@@ -15,6 +15,7 @@ LABEL_FOLDERS = ("annotations", "annotation", "labels")
 
 
 def canonical(split: str) -> str:
+    """A split's usual name, such as `val` for `Validation`."""
     return _SPELLINGS.get(split.strip().lower(), split.strip().lower())
 
 
@@ -28,11 +29,12 @@ def split_in(path: str) -> str | None:
 
 
 def is_picture(name: str) -> bool:
+    """Whether a file name ends in a picture's suffix."""
     return name[name.rfind(".") :].lower() in PICTURES
 
 
 def stem(name: str) -> str:
-    """Without folders, of whichever system, and without a picture's suffix. Other dots belong to the name."""
+    """A name without folders, of whichever system, and without a picture's suffix. Other dots belong to the name."""
     name = name.replace("\\", "/").rpartition("/")[2]
     return name.rpartition(".")[0] if is_picture(name) else name
 
@@ -47,7 +49,7 @@ class Tree:
 
     @cached_property
     def folders(self) -> dict[str, list[str]]:
-        """The names of the files in each. Links are followed, since large sets are often put together from them."""
+        """The names of the files in each folder. Links are followed, since large sets are often made of them."""
         if self.single:
             return {self.root: [os.path.basename(self.path)]}
         found = {}
@@ -73,9 +75,11 @@ class Tree:
         return {folder: files for folder, files in found.items() if files}
 
     def files(self, suffixes: Container[str], depth: int = 99) -> list[str]:
+        """The same files as `by_folder`, in one list."""
         return [file for files in self.by_folder(suffixes, depth).values() for file in files]
 
     def split(self, path: str) -> str | None:
+        """The split that a path names below the root."""
         return None if self.single else split_in(path[len(self.root) :])
 
     def by_split(self, files: Iterable[str]) -> dict[str | None, list[str]]:
@@ -93,8 +97,12 @@ class Tree:
     def merged(self, files: Iterable[str]) -> list[str]:
         """A note, if these files of one set come from several folders."""
         folders = sorted(os.path.relpath(folder, self.root) for folder in set(map(os.path.dirname, files)))
-        listed = ", ".join(folders[:4] + ["..."] * (len(folders) > 4))
-        return [f"{self.path}: {len(folders):,} folders are read as one set ({listed})"] * (len(folders) > 1)
+        if len(folders) < 2:
+            return []
+        listed = ", ".join(folders[:4])
+        if len(folders) > 4:
+            listed += ", ..."
+        return [f"{self.path}: {len(folders):,} folders are read as one set ({listed})"]
 
 
 def nearby(folder: str, pattern: str, levels: int = 1) -> list[str]:
