@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -232,9 +233,12 @@ def taking(dtype, shape, order):
     [("float16", (1, 3, 32, 64), None), ("float32", (None, 3, None, None), None), ("uint8", (2, 32, 64, 3), [0, 1, 2])],
 )
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
-def test_each_form_of_input_is_fed(judged, dtype, shape, order, runtime):
+def test_each_form_of_input_is_fed(judged, monkeypatch, dtype, shape, order, runtime):
+    # This holds OpenVINO to FP32. Where it chooses bfloat16, random weights lose too much for so few pictures to pass.
+    monkeypatch.setattr("edgewright.verify.external.engines.this_device", lambda: SimpleNamespace(limited=True))
     result, _ = judged(toys.yolov5, taking(dtype, shape, order), runtime=runtime)
-    assert (result.engine, result.verdict) == (runtime, "pass")
+    assert result.engine == runtime
+    assert_exact(result)
 
 
 @pytest.mark.parametrize(("second", "verdict"), [(1.0, "pass"), (0.0, "fail")])
