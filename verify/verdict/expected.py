@@ -35,7 +35,7 @@ _SHARPENED_BY_A_FLOOR = 1.4
 # Faint boxes come and go without harm, so their net loss counts once more, at this weight.
 _FAINT, _NET_LOSS_WEIGHT = 0.3, 0.5
 # An engine loses about this share of the mAP that its loss among the sure boxes suggests.
-_BORNE_OUT = 2 / 3
+_BORNE_OUT = 0.8
 # Scores are ranked in bins of equal width in logits, so that a resample needs no sorting.
 _SCORE_EDGES = 1 / (1 + np.exp(np.linspace(-3.5, 4.7, 48)))
 
@@ -48,6 +48,8 @@ class _View(NamedTuple):
     """The log-odds that a box is an object are `slope` times those of its score, less this."""
     cost_of_a_move: float
     """The share of its worth that a box loses for each unit of IoU, beyond its own error."""
+    trust_in_scores: float
+    """The share of a change in a box's score that counts. Among sure boxes, the order matters less than it seems."""
     points: float
     """The mAP at stake in a detector of sharpness 0.5."""
     power: float
@@ -63,8 +65,12 @@ class _View(NamedTuple):
         return self.points * (float(np.clip(sharpness, *self.sharpness)) / 0.5) ** self.power
 
 
-_SURE_BOXES = _View(slope=2.4, offset=2.9, cost_of_a_move=2.45, points=27, power=4.7, sharpness=(0.48, 0.6))
-_ALL_BOXES = _View(slope=1, offset=0, cost_of_a_move=1.5, points=11.2, power=2.5, sharpness=(0.3, 0.6))
+_SURE_BOXES = _View(
+    slope=2.4, offset=2.9, cost_of_a_move=2.45, trust_in_scores=0.65, points=27, power=4.7, sharpness=(0.48, 0.6)
+)
+_ALL_BOXES = _View(
+    slope=1, offset=0, cost_of_a_move=1.5, trust_in_scores=1, points=11.2, power=2.5, sharpness=(0.3, 0.6)
+)
 
 
 class PseudoLabels:
@@ -101,7 +107,9 @@ class PseudoLabels:
         worth = np.where(scene.scores < _NEAR_THE_FLOOR * self._floor, view.chance(scene.scores), 0)
         moved = np.hypot(_OWN_ERROR, 1 - pairs.overlap) - _OWN_ERROR
         worth[pairs.box] = view.chance(self._scores[pairs.object]) * np.maximum(1 - view.cost_of_a_move * moved, 0)
-        lost = self._own[view] - self._average_precision(scene.picture, scene.scores, worth)
+        scores, before = scene.scores.astype(np.float64), self._scores[pairs.object]
+        scores[pairs.box] = before + view.trust_in_scores * (scores[pairs.box] - before)
+        lost = self._own[view] - self._average_precision(scene.picture, scores, worth)
         return np.maximum(lost, 0) / np.maximum(self._own[view], 1e-9)
 
     def _faint_share_lost(self, scene: Scene, pairs: Pairs) -> np.ndarray:
