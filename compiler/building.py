@@ -15,7 +15,8 @@ from edgewright.compiler.kernels.kernel import Kernel
 from edgewright.compiler.linking import machine_code
 from edgewright.compiler.planning import sparsity, tasks
 from edgewright.compiler.planning.layout import LINE, SLACK, Layout, round_up
-from edgewright.compiler.planning.steps import Copy, Pick, Rewriter, Step, whole
+from edgewright.compiler.planning.rewriting import Rewriter
+from edgewright.compiler.planning.steps import Copy, Pick, Step, whole
 from edgewright.compiler.running.build import Build, Call, Map
 from edgewright.compiler.running.frame import HEADER
 from edgewright.compiler.running.memory import allocate

@@ -91,8 +91,12 @@ class Writer:
                 assert result is not None
                 return result if result.is_float else result.cast("sitofp", F32)
             grid, address = self._k.layout.grid(node.value), self._planes[node]
-            if p.size(self._k.layout.tensors, node.value) != (1, 1):
+            size = p.size(self._k.layout.tensors, node.value)
+            if size == self._step.shape[:2]:
                 address = address + y * grid.row + x * grid.cell + index * grid.cell
+            elif size != (1, 1):
+                # The planner's own loads may be of a map of half the size.
+                address = address + (y >> 1) * grid.row + x * (grid.cell // 2) + index // 2 * grid.cell
             return self._k.read_floats(address, grid)
 
         return maths.emit(self._k.cpu, self._roots, leaf)

@@ -13,7 +13,8 @@ import numpy as np
 
 from edgewright.compiler import program as p
 from edgewright.compiler.expressions import constant, load, walk
-from edgewright.compiler.planning.steps import Need, Rewriter, Step, substitute
+from edgewright.compiler.planning.rewriting import Rewriter
+from edgewright.compiler.planning.steps import Need, Step, substitute
 
 MAX_RADIUS = 6
 """Past this, so many cells are needed that testing for them does not pay."""

@@ -60,6 +60,19 @@ def test_winograd_convolutions_are_exact(compare, seed, monkeypatch):
 
 
 @seeds
+def test_convolutions_of_upsampled_maps(compare, seed):
+    m = Maker(seed)
+    beside, views = m.noise(m.between(1, 30)), []
+    for factor in (2, 2, 3):
+        small = m.conv(beside, m.between(1, 40), strides=m.choose((2, 2), (2, 2), (1, 2)))
+        rows, columns = (np.arange(side, dtype=np.float32) // factor for side in m.size(beside))
+        zero = m.tensors[small[0].tensor].zero
+        large = m.add(p.Resize(small, rows, columns), (len(rows), len(columns), len(zero)), zero=zero)
+        views.append(m.conv(m.parts([large, beside], 30) + large, m.between(1, 40), m.choose((1, 1), (1, 1), (3, 3))))
+    compare(m, views)
+
+
+@seeds
 def test_depthwise_convolutions(compare, seed):
     m = Maker(seed)
     sources = [(p.Part(p.IMAGE, 0, 3),), *(m.view(m.between(1, 50), floats) for floats in (False, False, True, None))]
