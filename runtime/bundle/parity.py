@@ -38,5 +38,7 @@ class Parity:
     loss: float | None = None
     """The figure that decides for boxes: the drop in mAP by all the evidence, with labels or without."""
     loss_interval: list[float] | None = None
+    labels_fit: bool | None = None
+    """Whether the labels fit the reference well enough to count towards a pass. None without labels."""
     cause: str | None = None
     """What kept it from passing: a `LOSS`, clear or possible; `FEW_PICTURES`; or a `BLIND_REFERENCE`."""

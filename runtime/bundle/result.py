@@ -57,7 +57,8 @@ class Result(Parity, _Engine):
 
     @property
     def labelled(self) -> bool:
-        return self.drop is not None
+        """Whether labels that can be believed are among its evidence."""
+        return self.drop is not None and self.labels_fit is not False
 
     def with_verdict_of(self, other: Result) -> Result:
         """This result's timing, with another's verdict and all that it rests on."""

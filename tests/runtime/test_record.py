@@ -55,6 +55,7 @@ def add(folder, verdict, scenes=100, labelled=True, **changes):
         ({"verdict": "pass"}, "fail"),
         ({"verdict": "pass", "scenes": 99, "engine_version": "newer"}, "fail"),
         ({"verdict": "pass", "scenes": 5000, "labelled": False}, "fail"),
+        ({"verdict": "pass", "scenes": 5000, "labels_fit": False}, "fail"),
         ({"verdict": "pass", "scenes": 12, "pictures": 5000}, "fail"),
         ({"verdict": "pass", "scenes": 5000, "max_drop": 99.0}, "fail"),
         ({"verdict": "inconclusive", "scenes": 5000}, "fail"),

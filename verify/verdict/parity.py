@@ -102,6 +102,7 @@ def _boxes(parity: Parity, sides: Sides, fit: LabelFit | None, caution: float) -
     loss = sides.expected_drop()
     if fit:
         labelled = sides.map_drop()
+        parity.labels_fit = bool(fit.good)
         parity.reference_map, parity.map = labelled.before, labelled.after
         parity.drop, *parity.drop_interval = labelled.estimate
         loss = _weighed(loss, labelled, fit, caution)
