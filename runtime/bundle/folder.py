@@ -97,7 +97,8 @@ class Bundle:
             return engines.load(engine, graphs[index], settings, cache)
 
         spec = replace(self.manifest.spec, input=variant.input)
-        return open_pipeline(spec, variant.graphs, engine, load, self.arrays(variant.tables or variant.sparse_head))
+        arrays = self.arrays(variant.tables or variant.sparse_head)
+        return open_pipeline(spec, variant.graphs, engine, load, arrays, settings.threads)
 
     def cache(self, graph: GraphFile, engine: str) -> Path:
         """Where this device keeps its engine for a graph."""

@@ -32,13 +32,14 @@ def open_pipeline(
     engine: str,
     load: Callable[[int], Engine],
     arrays: Mapping[str, np.ndarray],
+    threads: int = 0,
 ) -> Pipeline:
     """`load` builds the engine of one of the `graphs`, by index. It is called when a frame first needs that one."""
     if spec.host:
         # Imported here, so that other bundles start without it.
         from edgewright.runtime.hosts.pipeline import HostPipeline
 
-        return HostPipeline(spec, [graph.stage for graph in graphs], load, arrays)
+        return HostPipeline(spec, [graph.stage for graph in graphs], load, arrays, threads=threads)
     windows = [InputShape(graph.width, graph.height) for graph in graphs]
     if engine == NATIVE:
         return Native(spec, windows, load)

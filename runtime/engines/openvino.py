@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import io
+import os
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +27,20 @@ def _core() -> Any:
     return ov.Core()
 
 
+@functools.lru_cache(maxsize=None)
+def _first_process() -> int:
+    """The id of the process that first built an engine. A forked child inherits the answer."""
+    return os.getpid()
+
+
 class Adapter(Engine):
     device = "CPU"
     _turn = threading.Lock()
 
     def __init__(self, graph: bytes, settings: Settings, cache: Path | None = None) -> None:
+        if _first_process() != os.getpid():
+            # OpenVINO would reuse the threads of the parent's streams, which are gone. With none, the caller's runs.
+            settings = replace(settings, streams=0)
         config = {"PERFORMANCE_HINT": "LATENCY", **self._config(settings)}
         name = f"threads{settings.threads}-streams{settings.streams}"
         if settings.precision == BF16:

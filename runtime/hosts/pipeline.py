@@ -98,7 +98,7 @@ class HostPipeline(Pipeline):
                 return program
 
     def _forget_engines(self) -> None:
-        super()._forget_engines()  # type: ignore[misc]
+        super()._forget_engines()
         keep_forever(self._programs)
         self._programs = []
         # A thread that is gone may have held a permit.

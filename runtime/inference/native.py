@@ -58,6 +58,9 @@ class Native(Pipeline):
         self._sessions[index].append(session)
         return stages, self._compiled(index).peak()
 
+    def _forget_engines(self) -> None:
+        """The compiled engine starts new threads in a forked child by itself."""
+
     def _compiled(self, index: int) -> Compiled:
         return cast("Adapter", self.engine(index)).compiled
 

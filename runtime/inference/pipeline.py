@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +15,7 @@ import numpy as np
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.engines import Engine
 from edgewright.runtime.errors import EngineError, gist
+from edgewright.runtime.forking import after_fork, keep_forever
 from edgewright.runtime.inference.nms import nms
 from edgewright.runtime.inference.preprocess import Canvas, InputShape, Placement, choose, to_frame
 from edgewright.runtime.inference.rows import decoder
@@ -23,6 +25,9 @@ STAGES = ("fit", "engine", "decode", "nms")
 
 # One for the process. Bindings set up their types on first use, and OpenVINO's deadlock if two threads do so at once.
 SETUP = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a half-built engine, or this lock held by a thread that is gone.
+    os.register_at_fork(before=SETUP.acquire, after_in_parent=SETUP.release, after_in_child=SETUP.release)
 MISFITS = (LookupError, ValueError, TypeError, ArithmeticError, MemoryError)
 """The errors that arise when a bundle's graphs, arrays and spec do not match each other."""
 
@@ -61,6 +66,13 @@ class Pipeline:
         self._idle: list[list[Slot]] = [[] for _ in windows]
         self.sizes: dict[int, tuple[int, int]] = {}
         """For each input shape in use, the height and width of a frame that needed it."""
+        after_fork(self._forget_engines)
+
+    def _forget_engines(self) -> None:
+        """A forked child lacks the threads of the engines that it inherits, so it loads its own when it needs them."""
+        keep_forever((self._engines, self._idle))
+        self._engines = {}
+        self._idle = [[] for _ in self._idle]
 
     def engine(self, index: int) -> Engine:
         """The engine of one graph, which is built on first use."""
