@@ -31,7 +31,7 @@ from edgewright.verify.metrics.coco import MAX_BOXES, SCORE_FLOOR
 from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.reference.detections import scored
 from edgewright.verify.reference.stored import pack, unpack
-from edgewright.verify.verdict.agreement import astray
+from edgewright.verify.verdict.agreement import unmatched_boxes
 from edgewright.verify.verdict.judging import as_judged
 
 Outputs = dict[str, np.ndarray]
@@ -118,7 +118,7 @@ def doses(engine: Int8, frames: Sequence[np.ndarray], fault: Fault) -> list[floa
     pairs = [(frame, engine.outputs(frame, Fault()), engine.outputs(frame, fault)) for frame in frames]
     sound, dose = [engine.boxes(*pair, 0) for pair in pairs], 1.0
     for _ in range(2):
-        lost, boxes = astray(sound, [engine.boxes(*pair, dose) for pair in pairs])
+        lost, boxes = unmatched_boxes(sound, [engine.boxes(*pair, dose) for pair in pairs])
         dose *= DISAGREEMENTS[1] / max(100 * lost.sum() / boxes.sum(), 4)
     return [dose * percent / DISAGREEMENTS[1] for percent in DISAGREEMENTS]
 

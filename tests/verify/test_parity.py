@@ -25,9 +25,9 @@ def real(converted, shared):
 
 def judge(dataset, reference, candidate, labelled, count=None, max_drop=1.0):
     truths = [item.truth for item in dataset.items[:count]] if labelled else None
-    units = range(len(reference[:count]))
+    groups = range(len(reference[:count]))
     sizes = [item.size for item in dataset.items[:count]]
-    return parity.judge(reference[:count], candidate[:count], truths, units, dataset.names, max_drop, sizes=sizes)
+    return parity.judge(reference[:count], candidate[:count], truths, groups, dataset.names, max_drop, sizes=sizes)
 
 
 def hundreds(dataset, reference, candidate):

@@ -11,7 +11,7 @@ from edgewright.verify.metrics.coco import THRESHOLDS, iou
 from edgewright.verify.metrics.masked import mask_iou
 
 CONFIDENT = 0.35
-"""A tenth above the working score."""
+"""The score from which a box counts as confident: a tenth above the working score."""
 
 _SCORE_MARGIN = 0.2
 _BOXES_A_PICTURE = 2
@@ -26,16 +26,16 @@ def best_overlap(these: Detections, those: Detections, masks: bool = False) -> n
 
 
 def box_iou(these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    """[these, those]. A box overlaps itself even if it has no area."""
+    """The IoU of each pair, as [these, those]. A box overlaps itself even if it has no area."""
     return iou(with_area(these), with_area(those))
 
 
 def with_area(xyxy: np.ndarray) -> np.ndarray:
-    """At least a pixel wide and high. A box in the padding is clipped to no area, and would differ even from itself."""
+    """The boxes, at least a pixel wide and high. One in the padding has no area, and would differ even from itself."""
     return np.hstack([xyxy[:, :2], np.maximum(xyxy[:, 2:], xyxy[:, :2] + 1)])
 
 
-def astray(
+def unmatched_boxes(
     reference: Sequence[Detections], candidate: Sequence[Detections], masks: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each picture: the confident boxes lost or gained, averaged over COCO's thresholds; and how many it has.

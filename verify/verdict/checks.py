@@ -10,12 +10,15 @@ from edgewright.verify.metrics import landmarks
 from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.verdict.agreement import CONFIDENT
 from edgewright.verify.verdict.labels import label_fit
-from edgewright.verify.verdict.losses import MIN_UNITS, Loss, Sides, verdict_on
+from edgewright.verify.verdict.losses import MIN_GROUPS, Loss, Sides, verdict_on
 
 
 @dataclass
 class Check:
-    """`loss` is against the baseline: points of mAP, measured or expected, or percent of FPS."""
+    """One half of a comparison: accuracy or speed.
+
+    `loss` is against the baseline: points of mAP, measured or expected, or percent of FPS.
+    """
 
     verdict: str
     reason: str
@@ -27,6 +30,8 @@ class Check:
 
 @dataclass
 class Comparison:
+    """What `verify --baseline` finds. Its verdict is the worse of its two checks'."""
+
     bundle: str
     """The baseline's folder, without its parents."""
     verdict: str
@@ -35,6 +40,7 @@ class Comparison:
 
     @property
     def checks(self) -> dict[str, Check]:
+        """Both checks, by name."""
         return {"accuracy": self.accuracy, "speed": self.speed}
 
 
@@ -43,16 +49,18 @@ def accuracy_check(
     new: Sequence[Detections],
     reference: Sequence[Detections],
     truths: Sequence[Truth] | None,
-    units: Sequence[int],
+    groups: Sequence[int],
     names: Sequence[str],
     max_drop: float,
     same_model: bool = True,
 ) -> Check:
-    """Unlike the verdict, this holds no difference against the new bundle unless it is for the worse.
+    """Judge whether the `new` bundle's detections are less accurate than the `old` one's.
 
-    Labels that fit decide alone: the reference is the new bundle's, and shares a wrong spec with it.
+    Unlike the verdict, this holds no difference against the new bundle unless it is for the worse. Labels that fit
+    decide alone: the reference is the new bundle's, and shares a wrong spec with it.
     """
-    sides, faults, unjudged = Sides(old, new, reference, truths, units, max_drop), [], []
+    sides = Sides(old, new, reference, truths, groups, max_drop)
+    faults, unjudged = [], []
     if truths is None:
         main = sides.expected_drop()
         blind = not any((boxes.scores >= CONFIDENT).any() for boxes in reference)
@@ -76,7 +84,9 @@ def accuracy_check(
         else:
             unjudged.append("labelled masks")
     if points := landmarks.points_of(old):
-        wanted = (truths and landmarks.as_reference(truths, points)) or (reference if same_model else None)
+        wanted: Sequence[Detections] | None = landmarks.as_reference(truths, points) if truths else None
+        if not wanted and same_model:
+            wanted = reference
         if landmarks.points_of(new) != points:
             faults.append(f"the baseline has {points} landmarks, and this bundle has {landmarks.points_of(new)}")
         elif wanted:
@@ -88,13 +98,14 @@ def accuracy_check(
     if verdict == "pass" and unjudged:
         verdict = "inconclusive"
     faults += [f"the bundles hold different models, and only {what} can tell which is better" for what in unjudged]
-    if sides.draws.count < MIN_UNITS or blind:
-        verdict, faults = "inconclusive", ["too few pictures or objects to decide"]
+    if sides.bootstrap.count < MIN_GROUPS or blind:
+        verdict = "inconclusive"
+        faults = ["too few pictures or objects to decide"]
     value, low, high = main.estimate
-    return Check(verdict, "; ".join([*map(_told, losses), *faults]), main.before, main.after, value, [low, high])
+    return Check(verdict, "; ".join([*map(_describe, losses), *faults]), main.before, main.after, value, [low, high])
 
 
-def _told(loss: Loss) -> str:
+def _describe(loss: Loss) -> str:
     value, low, high = loss.estimate
     if value < 0:
         change = f"a gain of {-value:.2f} ({-high:.2f} to {-low:.2f}), where a loss of"

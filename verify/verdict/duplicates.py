@@ -50,7 +50,7 @@ def calibration_saw(bundle: Bundle, dataset: Dataset, progress: Progress) -> np.
     """A mask of the pictures that may not count towards this bundle's verdict."""
     if CALIBRATION not in bundle.manifest.files:
         return np.zeros(len(dataset), bool)
-    # Read first, so that a fault in a picture is not blamed on the bundle.
+    # The pictures are read first, so that a fault in a picture is not blamed on the bundle.
     dataset.thumbnails(progress)
     with opened(bundle, CALIBRATION) as arrays:
         return seen_in(arrays, dataset, progress)

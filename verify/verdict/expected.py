@@ -76,8 +76,9 @@ _ALL_BOXES = _View(
 class PseudoLabels:
     """A reference's boxes, ready to score candidates on the same pictures."""
 
-    def __init__(self, reference: Sequence[Detections], draws: Bootstrap) -> None:
-        self._draws, self._scores = draws, np.concatenate([found.scores for found in reference], dtype=np.float64)
+    def __init__(self, reference: Sequence[Detections], bootstrap: Bootstrap) -> None:
+        self._bootstrap = bootstrap
+        self._scores = np.concatenate([found.scores for found in reference], dtype=np.float64)
         self._truths = [Truth(with_area(found.xyxy), found.labels, np.zeros(len(found), bool)) for found in reference]
         self._picture = np.repeat(np.arange(len(reference)), [len(found) for found in reference])
         self._own = {
@@ -92,18 +93,18 @@ class PseudoLabels:
         """The mAP that the reference's scores suggest."""
 
     def drop(self, candidate: Sequence[Detections]) -> np.ndarray:
-        """For each draw, the points of mAP that the candidate is expected to lose."""
+        """For each resample, the points of mAP that the candidate is expected to lose."""
         scene = Scene([replace(found, xyxy=with_area(found.xyxy)) for found in candidate], self._truths)
         pairs = scene.pairs(np.ones(len(scene.scores), bool), ~scene.crowd, _LEAST_OVERLAP)
-        likeness = pairs.overlap**2 * np.minimum(scene.scores[pairs.box], self._scores[pairs.object])
-        pairs = pairs.select(np.argsort(-likeness, kind="stable"))
-        pairs = pairs.select(claim(pairs, np.ones(len(likeness), np.int64), scene.crowd) > 0)
+        similarity = pairs.overlap**2 * np.minimum(scene.scores[pairs.box], self._scores[pairs.object])
+        pairs = pairs.select(np.argsort(-similarity, kind="stable"))
+        pairs = pairs.select(claim(pairs, np.ones(len(similarity), np.int64), scene.crowd) > 0)
         sure = self._share_lost(_SURE_BOXES, scene, pairs)
         overall = self._share_lost(_ALL_BOXES, scene, pairs) + _NET_LOSS_WEIGHT * self._faint_share_lost(scene, pairs)
         return np.maximum(sure * _BORNE_OUT * self.assumed_map, overall * _ALL_BOXES.at_stake(self._sharpness))
 
     def _share_lost(self, view: _View, scene: Scene, pairs: Pairs) -> np.ndarray:
-        """For each draw, the share of the reference's AP that the candidate lacks."""
+        """For each resample, the share of the reference's AP that the candidate lacks."""
         worth = np.where(scene.scores < _NEAR_THE_FLOOR * self._floor, view.chance(scene.scores), 0)
         moved = np.hypot(_OWN_ERROR, 1 - pairs.overlap) - _OWN_ERROR
         worth[pairs.box] = view.chance(self._scores[pairs.object]) * np.maximum(1 - view.cost_of_a_move * moved, 0)
@@ -113,7 +114,7 @@ class PseudoLabels:
         return np.maximum(lost, 0) / np.maximum(self._own[view], 1e-9)
 
     def _faint_share_lost(self, scene: Scene, pairs: Pairs) -> np.ndarray:
-        """For each draw, the scores of the faint boxes that went, less those that came, as a share of all."""
+        """For each resample, the scores of the faint boxes that went, less those that came, as a share of all."""
 
         def unmatched(picture: np.ndarray, scores: np.ndarray, matched: np.ndarray) -> np.ndarray:
             faint = np.where(scores < _FAINT, scores, 0)
@@ -124,14 +125,14 @@ class PseudoLabels:
         return np.maximum(net, 0) / np.maximum(self._total(self._picture, self._scores), 1e-9)
 
     def _total(self, picture: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return self._draws.totals(np.bincount(picture, values, len(self._truths)))
+        return self._bootstrap.totals(np.bincount(picture, values, len(self._truths)))
 
     def _average_precision(self, picture: np.ndarray, scores: np.ndarray, worth: np.ndarray) -> np.ndarray:
-        """For each draw, AP over all classes times the count of objects. A box is a hit with the chance `worth`."""
+        """For each resample, AP over all classes times the count of objects. A box is a hit with the chance `worth`."""
         shape = len(self._truths), len(_SCORE_EDGES) + 1
         cell = picture * shape[1] + np.digitize(scores, _SCORE_EDGES)
         boxes, hits = (
-            self._draws.totals(np.bincount(cell, weights, math.prod(shape)).reshape(shape).astype(np.float64))
+            self._bootstrap.totals(np.bincount(cell, weights, math.prod(shape)).reshape(shape).astype(np.float64))
             for weights in (None, worth)
         )
         precision = (hits.cumsum(1) - hits / 2) / np.maximum(boxes.cumsum(1) - boxes / 2, 1e-9)

@@ -30,6 +30,7 @@ class LabelFit(NamedTuple):
 
     @property
     def good(self) -> bool:
+        """Whether the labels fit well enough to count towards a pass."""
         return self.confirmed >= _LEAST_CONFIRMED and self.tight >= _LEAST_TIGHT and self.strength >= _LEAST_STRENGTH
 
     @property
@@ -52,11 +53,13 @@ class LabelFit(NamedTuple):
 
 def label_fit(evaluation: Evaluation, assumed_map: float | None = None) -> LabelFit:
     """The fit of an evaluation's labels to its detector, whose scores alone suggest `assumed_map`."""
-    scene, judged = evaluation.scene, np.flatnonzero(evaluation.outcomes[0] != IGNORED)
+    scene = evaluation.scene
+    judged = np.flatnonzero(evaluation.outcomes[0] != IGNORED)
     objects = int(evaluation.objects.sum())
     count = max(objects // _OBJECTS_A_BOX, min(_FEWEST_BOXES, objects // 2))
     surest = judged[np.argsort(-scene.scores[judged], kind="stable")[:count]]
-    hits, labels = evaluation.outcomes[:, surest] == HIT, scene.labels[surest]
+    hits = evaluation.outcomes[:, surest] == HIT
+    labels = scene.labels[surest]
     if not hits.any():
         return LabelFit(0.0, 0.0)
     # mAP weighs classes alike, so the right labels of one common class must not hide the wrong ones of the others.

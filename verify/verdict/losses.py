@@ -16,10 +16,11 @@ from edgewright.verify.metrics import landmarks
 from edgewright.verify.metrics.coco import WORKING_SCORE, Evaluation
 from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.verdict import expected, slices
-from edgewright.verify.verdict.agreement import CONFIDENT, astray
+from edgewright.verify.verdict.agreement import CONFIDENT, unmatched_boxes
 from edgewright.verify.verdict.bounds import Bootstrap, Estimate
 
-MIN_UNITS, MIN_MAP = 10, 2.0
+# With fewer resampling groups than the first, or a lower mAP than the second, nothing can be told.
+MIN_GROUPS, MIN_MAP = 10, 2.0
 # What counts as one point of mAP: percent of disagreement between masks, and of the distance between the eyes.
 MASK_DISAGREEMENT_A_POINT, _LANDMARK_ERROR_A_POINT = 7.0, 6.0
 # In percent, at the working score.
@@ -69,11 +70,12 @@ class Sides:
         new: Sequence[Detections],
         reference: Sequence[Detections],
         truths: Sequence[Truth] | None,
-        units: Sequence[int],
+        groups: Sequence[int],
         max_drop: float,
     ) -> None:
         self.old, self.new, self.reference, self.truths = old, new, reference, truths
-        self.draws, self.max_drop = Bootstrap(units), max_drop
+        self.bootstrap = Bootstrap(groups)
+        self.max_drop = max_drop
 
     @cached_property
     def boxes(self) -> tuple[Evaluation, Evaluation]:
@@ -95,17 +97,18 @@ class Sides:
 
     @cached_property
     def pseudo_labels(self) -> expected.PseudoLabels:
-        return expected.PseudoLabels(self.reference, self.draws)
+        """The reference's boxes, as labels to score either side against."""
+        return expected.PseudoLabels(self.reference, self.bootstrap)
 
     def map_drop(self) -> Loss:
         """The drop in the boxes' mAP, by the labels."""
-        return Loss(Measure.MAP, *self.draws.map_drop(*self.boxes), self.max_drop)
+        return Loss(Measure.MAP, *self.bootstrap.map_drop(*self.boxes), self.max_drop)
 
     def mask_drop(self) -> Loss | None:
         """The drop in the masks' mAP, if the labels can tell good masks from bad."""
         if not self.masks:
             return None
-        loss = Loss(Measure.MASK_MAP, *self.draws.map_drop(*self.masks), self.max_drop)
+        loss = Loss(Measure.MASK_MAP, *self.bootstrap.map_drop(*self.masks), self.max_drop)
         return loss if max(loss.before, loss.after) >= MIN_MAP else None
 
     def expected_drop(self) -> Loss:
@@ -114,8 +117,8 @@ class Sides:
         return loss._replace(estimate=expected.with_fit_error(loss.estimate))
 
     def disagreement(self, side: Sequence[Detections], masks: bool = False) -> np.ndarray:
-        """For each draw, the percentage of confident boxes or masks that a side or the reference lacks."""
-        return self.draws.percent(*astray(self.reference, side, masks))
+        """For each resample, the percentage of confident boxes or masks that a side or the reference lacks."""
+        return self.bootstrap.percent(*unmatched_boxes(self.reference, side, masks))
 
     def mask_disagreement(self) -> Loss:
         """How much further the new side's masks are from the reference's."""
@@ -127,7 +130,7 @@ class Sides:
         unit = 1 if landmarks.points_of(self.old) == landmarks.FACE else landmarks.EYES_A_BOX
 
         def error(side: Sequence[Detections]) -> np.ndarray:
-            return self.draws.percent(*landmarks.errors(wanted, side, CONFIDENT))
+            return self.bootstrap.percent(*landmarks.errors(wanted, side, CONFIDENT))
 
         return self._growth(Measure.LANDMARK_ERROR, wanted, error, self.max_drop * _LANDMARK_ERROR_A_POINT * unit)
 
@@ -138,24 +141,24 @@ class Sides:
         distance: Callable[[Sequence[Detections]], np.ndarray],
         limit: float,
     ) -> Loss:
-        """`distance` gives, for each draw, how far a side is from `wanted`."""
+        """`distance` gives, for each resample, how far a side is from `wanted`."""
         after = distance(self.new)
         before = np.zeros_like(after) if self.old is wanted else distance(self.old)
-        return Loss(measure, float(before[0]), float(after[0]), self.draws.estimate(after - before), limit)
+        return Loss(measure, float(before[0]), float(after[0]), self.bootstrap.estimate(after - before), limit)
 
     def fewer_right(self, evaluations: tuple[Evaluation, Evaluation], what: str = "objects are found") -> list[str]:
         """The reason to fail, if the new side finds clearly fewer labelled objects at the working score."""
-        return _fewer(self.draws.recall_loss(*evaluations, WORKING_SCORE), what)
+        return _fewer(self.bootstrap.recall_loss(*evaluations, WORKING_SCORE), what)
 
     def fewer_boxes(self) -> list[str]:
         """The reason to fail, if clearly fewer of the new side's boxes reach the working score."""
         before, after = self._counts
-        return _fewer(self.draws.estimate(self.draws.percent(before - after, before)), "objects are found")
+        return _fewer(self.bootstrap.estimate(self.bootstrap.percent(before - after, before)), "objects are found")
 
     def more_boxes(self) -> list[str]:
         """The reason to fail, if far more of the new side's boxes reach the working score."""
         before, after = self._counts
-        extra = self.draws.estimate(self.draws.percent(after - before, before))
+        extra = self.bootstrap.estimate(self.bootstrap.percent(after - before, before))
         return [f"{extra.value:.0f}% more boxes reach score {WORKING_SCORE}"] if extra.low > _MAX_EXTRA_BOXES else []
 
     @cached_property
@@ -164,15 +167,17 @@ class Sides:
 
     def classes_lost(self, names: Sequence[str], masks: bool = False) -> list[str]:
         """The reason to fail, if the new side lacks the old side's confident boxes or masks of some classes."""
-        lost = slices.lost_classes(*slices.classes_kept(self.old, self.new, self.draws.unit, len(names), masks), names)
+        lost = slices.lost_classes(
+            *slices.classes_kept(self.old, self.new, self.bootstrap.group, len(names), masks), names
+        )
         return _listed("the masks of classes" if masks else "classes", lost)
 
     def labelled_classes_lost(self, names: Sequence[str]) -> list[str]:
         """The same by the labelled objects that each side finds, which suits two different models."""
-        seen, kept = np.zeros((2, self.draws.count, len(names)), bool)
+        seen, kept = np.zeros((2, self.bootstrap.count, len(names)), bool)
         for mask, side, score in zip((seen, kept), self.boxes, (CONFIDENT, WORKING_SCORE)):
             hits = side.found(score)
-            mask[self.draws.unit[side.scene.picture[hits]], side.scene.labels[hits]] = True
+            mask[self.bootstrap.group[side.scene.picture[hits]], side.scene.labels[hits]] = True
         return _listed("classes", slices.lost_classes(seen, kept, names))
 
 

@@ -16,7 +16,7 @@ from edgewright.verify.verdict import expected, slices
 from edgewright.verify.verdict.agreement import CONFIDENT
 from edgewright.verify.verdict.bounds import Estimate
 from edgewright.verify.verdict.labels import LabelFit, label_fit
-from edgewright.verify.verdict.losses import MIN_MAP, MIN_UNITS, Loss, Measure, Sides, verdict_on
+from edgewright.verify.verdict.losses import MIN_GROUPS, MIN_MAP, Loss, Measure, Sides, verdict_on
 
 __all__ = ["CONFIDENT", "WORKING_SCORE", "judge", "lost"]
 
@@ -34,7 +34,7 @@ def judge(
     reference: Sequence[Detections],
     candidate: Sequence[Detections],
     truths: Sequence[Truth] | None,
-    units: Sequence[int],
+    groups: Sequence[int],
     names: Sequence[str],
     max_drop: float,
     second_try: bool = False,
@@ -43,19 +43,20 @@ def judge(
 ) -> Parity:
     """The verdict on a candidate, from what it and the reference find in each picture, and any labels.
 
-    Pictures that share a unit are resampled together. A `second_try` on them needs 99% confidence to pass. `sizes` has
+    `groups` has each picture's resampling group. A `second_try` on them needs 99% confidence to pass. `sizes` has
     the width and height of each picture as it was judged; without it, the frame is as large as the boxes reach.
     """
-    sides, parity = Sides(reference, candidate, reference, truths, units, max_drop), Parity()
+    sides = Sides(reference, candidate, reference, truths, groups, max_drop)
+    parity = Parity()
     # The ratio of Student's t at 99% to that at 95%.
-    caution = 1.414 + 1.15 / max(sides.draws.count - 1, 1) if second_try else 1.0
+    caution = 1.414 + 1.15 / max(sides.bootstrap.count - 1, 1) if second_try else 1.0
     fit = None if truths is None else label_fit(sides.boxes[0], sides.pseudo_labels.assumed_map)
     losses = [_boxes(parity, sides, fit, caution)]
     faults = sides.fewer_right(sides.boxes) if fit else []
     if not (faults or (fit and fit.good)):
         faults = sides.fewer_boxes()
     faults += sides.more_boxes()
-    faults += slices.local_faults(reference, candidate, sides.draws.unit, sizes or _extents(reference))
+    faults += slices.local_faults(reference, candidate, sides.bootstrap.group, sizes or _extents(reference))
     gone = sides.classes_lost(names)
     if any(found.size for found in reference):
         losses.append(_masks(parity, sides))
@@ -73,13 +74,14 @@ def judge(
 
 def _conclude(parity: Parity, sides: Sides, losses: list[Loss], faults: list[str], caution: float) -> None:
     """Fill in the verdict, its cause and its reasons."""
-    confident, count = sum(int((found.scores >= CONFIDENT).sum()) for found in sides.reference), sides.draws.count
+    confident = sum(int((found.scores >= CONFIDENT).sum()) for found in sides.reference)
+    count = sides.bootstrap.count
     unconfirmed = parity.reference_map is not None and parity.reference_map < MIN_MAP
     parity.verdict = verdict_on([_cautious(loss, caution) for loss in losses], faults)
-    if count < MIN_UNITS:
+    if count < MIN_GROUPS:
         parity.verdict, parity.cause = "inconclusive", FEW_PICTURES
         parity.reasons = [
-            f"a verdict needs at least {MIN_UNITS} different pictures or blocks of video, and has {count}"
+            f"a verdict needs at least {MIN_GROUPS} different pictures or blocks of video, and has {count}"
         ]
     elif confident < _MIN_BOXES or (unconfirmed and parity.verdict != "fail"):
         parity.verdict, parity.cause = "inconclusive", BLIND_REFERENCE
@@ -89,15 +91,17 @@ def _conclude(parity: Parity, sides: Sides, losses: list[Loss], faults: list[str
             found, suspects = f"{confident} confident boxes, mAP {parity.reference_map:.1f}", "the spec and the labels"
         parity.reasons = [f"the reference itself finds almost nothing ({found}): check {suspects}"]
     elif parity.verdict == "fail":
-        parity.cause, parity.reasons = LOSS, [*(_told(loss, sides) for loss in losses if loss.past), *faults]
+        parity.cause = LOSS
+        parity.reasons = [*(_describe(loss, sides) for loss in losses if loss.past), *faults]
     elif parity.verdict == "inconclusive":
         doubtful = [loss for loss in losses if not _cautious(loss, caution).within]
-        parity.cause, parity.reasons = LOSS, [_doubt(loss, sides, caution) for loss in doubtful]
+        parity.cause = LOSS
+        parity.reasons = [_doubt(loss, sides, caution) for loss in doubtful]
 
 
 def _boxes(parity: Parity, sides: Sides, fit: LabelFit | None, caution: float) -> Loss:
     """Fill in the figures on boxes, and return the loss that decides."""
-    disagreement = sides.draws.estimate(sides.disagreement(sides.new))
+    disagreement = sides.bootstrap.estimate(sides.disagreement(sides.new))
     parity.disagreement, parity.disagreement_interval = disagreement.value, _never_negative(disagreement)
     loss = sides.expected_drop()
     if fit:
@@ -113,7 +117,8 @@ def _boxes(parity: Parity, sides: Sides, fit: LabelFit | None, caution: float) -
 def _weighed(unlabelled: Loss, labelled: Loss, fit: LabelFit, caution: float) -> Loss:
     """The loss by both kinds of evidence. Labels take a pass away only if they give good reason to doubt it."""
     unlabelled = unlabelled._replace(estimate=unlabelled.estimate.times(fit.surprise))
-    drop, limit, choices = labelled.estimate, labelled.limit, [unlabelled]
+    drop, limit = labelled.estimate, labelled.limit
+    choices = [unlabelled]
     if labelled.past:
         return labelled
     if fit.good:
@@ -163,13 +168,13 @@ def _extents(reference: Sequence[Detections]) -> list[tuple[int, int]]:
     return [(math.ceil(width), math.ceil(height))] * len(reference)
 
 
-def _told(loss: Loss, sides: Sides) -> str:
+def _describe(loss: Loss, sides: Sides) -> str:
     value, low, high = loss.estimate
     limit = f"against a limit of {loss.limit:g}"
     if value < 0:
         return f"{loss.measure.value} shows no loss, but its bounds allow one of {high:.2f}, {limit}"
     unit = landmarks.unit_of(landmarks.points_of(sides.reference))
-    told = {
+    sentence = {
         Measure.MAP: f"mAP drops by {value:.2f} points",
         Measure.EXPECTED_DROP: f"the boxes disagree with the reference's, at an expected cost of {value:.2f} mAP",
         Measure.ALL_EVIDENCE: f"by the labels and the reference's boxes together, mAP drops by {value:.2f} points",
@@ -177,21 +182,23 @@ def _told(loss: Loss, sides: Sides) -> str:
         Measure.MASK_DISAGREEMENT: f"confident masks disagree by {value:.1f}%",
         Measure.LANDMARK_ERROR: f"landmarks move by {value:.2f}% of {unit}",
     }[loss.measure]
-    return f"{told} ({low:.2f} to {high:.2f}), {limit}"
+    return f"{sentence} ({low:.2f} to {high:.2f}), {limit}"
 
 
 def _doubt(loss: Loss, sides: Sides, caution: float) -> str:
     """Why a loss is undecided, and what would decide it."""
-    told, (value, _, high) = _told(loss, sides), _cautious(loss, caution).estimate
+    sentence = _describe(loss, sides)
+    value, _, high = _cautious(loss, caution).estimate
     if caution > 1:
-        told += f", which as a second try its 99% bound of {high:.2f} has to meet"
+        sentence += f", which as a second try its 99% bound of {high:.2f} has to meet"
     # Only the part of the margin that comes from sampling shrinks with more pictures.
     fixed = caution * expected.FIT_ERROR * value if loss.measure is Measure.EXPECTED_DROP else 0.0
-    sampling, room = (high - value) ** 2 - fixed**2, (loss.limit - value) ** 2 - fixed**2
+    sampling = (high - value) ** 2 - fixed**2
+    room = (loss.limit - value) ** 2 - fixed**2
     pictures = len(sides.reference)
     needed = 1.2 * pictures * sampling / room if room > 0 else math.inf
     if needed <= max(_MOST_PICTURES, _MOST_GROWTH * pictures):
-        return f"{told}; about {float(f'{needed:.2g}'):,.0f} pictures would decide"
+        return f"{sentence}; about {float(f'{needed:.2g}'):,.0f} pictures would decide"
     if loss.measure is Measure.EXPECTED_DROP:
-        return f"{told}; it is so near the limit that only well labelled pictures can decide"
-    return f"{told}; it is too near the limit to decide"
+        return f"{sentence}; it is so near the limit that only well labelled pictures can decide"
+    return f"{sentence}; it is too near the limit to decide"

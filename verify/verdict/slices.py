@@ -37,14 +37,14 @@ _SIZE_CUTS = np.array([0, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512
 class _Symptom(NamedTuple):
     """What is wrong with a confident box when the other side has none that overlaps it by `iou`."""
 
-    told: str
+    description: str
     iou: float
     sound_rate: float
     """A sound engine shows it in a smaller share of any slice."""
 
 
 _LOST, _MISPLACED = _Symptom("lost", 0.5, 0.08), _Symptom("misplaced", 0.8, 0.12)
-_INVENTED = _LOST._replace(told="invented")
+_INVENTED = _LOST._replace(description="invented")
 
 
 class _Boxes(NamedTuple):
@@ -73,7 +73,7 @@ class _Slice(NamedTuple):
 class _Fault(NamedTuple):
     excess: int
     inside: np.ndarray
-    told: str
+    description: str
 
 
 def lost_classes(seen: np.ndarray, kept: np.ndarray, names: Sequence[str]) -> list[str]:
@@ -111,18 +111,20 @@ def local_faults(
 
     `group` is each picture's resampling group, and `sizes` has each one's width and height.
     """
-    boxes, searches, faults = _confident(reference, candidate, group, sizes), [_by_region, _by_size], []
+    boxes = _confident(reference, candidate, group, sizes)
+    searches = [_by_region, _by_size]
+    faults = []
     for symptom in (_LOST, _MISPLACED):
         while found := {search: fault for search in searches if (fault := search(boxes, symptom))}:
             search, fault = max(found.items(), key=lambda item: item[1].excess)
-            faults.append(fault.told)
+            faults.append(fault.description)
             # What one slice explains is left out of the other search. Small objects gather at the frame's edges.
             searches.remove(search)
             boxes = boxes.select(~fault.inside)
     if faults:
         return faults
     boxes = _confident(candidate, reference, group, sizes)
-    return [fault.told for search in searches if (fault := search(boxes, _INVENTED))]
+    return [fault.description for search in searches if (fault := search(boxes, _INVENTED))]
 
 
 def _confident(
@@ -137,7 +139,8 @@ def _confident(
         unmoved = np.abs(sure[-1].xyxy[:, None] - other.xyxy[others]).max(2) <= _UNMOVED * max(size)
         overlap = np.where(unmoved, 1, box_iou(sure[-1].xyxy, other.xyxy[others]))
         overlaps.append(overlap.max(1, initial=0, where=alike))
-    picture, whole = np.repeat(np.arange(len(sure)), [len(found) for found in sure]), concatenated(sure)
+    picture = np.repeat(np.arange(len(sure)), [len(found) for found in sure])
+    whole = concatenated(sure)
     centre = (whole.xyxy[:, :2] + whole.xyxy[:, 2:]) / 2 / np.array(sizes)[picture]
     return _Boxes(whole, group[picture], centre, np.concatenate(overlaps))
 
@@ -148,9 +151,19 @@ def _by_size(boxes: _Boxes, symptom: _Symptom) -> _Fault | None:
         return None
     ((low, high),) = found.spans
     smaller, larger = np.mean(side < low), np.mean(side >= high)
-    kind = "medium-sized" if min(smaller, larger) > 0.1 else "small" if smaller < larger else "large"
-    span = f"under {high:g}" if low == 0 else f"over {low:g}" if high == np.inf else f"{low:g} to {high:g}"
-    return _fault(boxes, symptom, found, f"{kind} objects are {symptom.told}, at a size of {span} pixels")
+    if min(smaller, larger) > 0.1:
+        kind = "medium-sized"
+    elif smaller < larger:
+        kind = "small"
+    else:
+        kind = "large"
+    if low == 0:
+        span = f"under {high:g}"
+    elif high == np.inf:
+        span = f"over {low:g}"
+    else:
+        span = f"{low:g} to {high:g}"
+    return _fault(boxes, symptom, found, f"{kind} objects are {symptom.description}, at a size of {span} pixels")
 
 
 def _by_region(boxes: _Boxes, symptom: _Symptom) -> _Fault | None:
@@ -161,7 +174,7 @@ def _by_region(boxes: _Boxes, symptom: _Symptom) -> _Fault | None:
     place = " ".join([*_side(down, y, "top", "bottom"), *_side(across, x, "left", "right")]) or "centre"
     width, height = (f"{100 * low:.0f} to {100 * high:.0f}%" for low, high in found.spans)
     region = f"a region at the {place} of the frame, from {width} of its width and {height} of its height"
-    return _fault(boxes, symptom, found, f"objects are {symptom.told} in {region}")
+    return _fault(boxes, symptom, found, f"objects are {symptom.description} in {region}")
 
 
 def _side(span: tuple[float, float], middle: float, first: str, last: str) -> list[str]:
@@ -171,9 +184,9 @@ def _side(span: tuple[float, float], middle: float, first: str, last: str) -> li
     return [first if middle < 0.5 else last]
 
 
-def _fault(boxes: _Boxes, symptom: _Symptom, found: _Slice, told: str) -> _Fault:
+def _fault(boxes: _Boxes, symptom: _Symptom, found: _Slice, description: str) -> _Fault:
     counts = f"{(boxes.overlap[found.inside] < symptom.iou).sum()} of {found.inside.sum()} confident boxes"
-    return _Fault(found.excess, found.inside, f"{told} ({counts})")
+    return _Fault(found.excess, found.inside, f"{description} ({counts})")
 
 
 def _search(boxes: _Boxes, symptom: _Symptom, axes: Sequence[np.ndarray], cuts: Sequence[np.ndarray]) -> _Slice | None:
@@ -194,7 +207,8 @@ def _search(boxes: _Boxes, symptom: _Symptom, axes: Sequence[np.ndarray], cuts: 
     rest = (faulty.sum() - bad + faulty.mean()) / (len(faulty) - counts + 1)
     suspect = (bad >= _LEAST_PLACES) & (bad >= counts * np.maximum(_LEAST_SHARE, _TIMES_THE_REST * rest))
     # Of slices that hold the same boxes, the widest is the plainest to name.
-    excess, widths = 2 * bad - counts, np.diff(spans).prod((1, 2))
+    excess = 2 * bad - counts
+    widths = np.diff(spans).prod((1, 2))
     order = np.lexsort((-widths, -excess))
     for index in order[suspect[order]][:_MOST_TESTS].tolist():
         rows = np.logical_and.reduce([(low <= x) & (x < high) for x, (low, high) in zip(cells, spans[index])])
