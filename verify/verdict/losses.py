@@ -167,9 +167,8 @@ class Sides:
 
     def classes_lost(self, names: Sequence[str], masks: bool = False) -> list[str]:
         """The reason to fail, if the new side lacks the old side's confident boxes or masks of some classes."""
-        lost = slices.lost_classes(
-            *slices.classes_kept(self.old, self.new, self.bootstrap.group, len(names), masks), names
-        )
+        seen, kept = slices.classes_kept(self.old, self.new, self.bootstrap.group, len(names), masks)
+        lost = slices.lost_classes(seen, kept, names)
         return _listed("the masks of classes" if masks else "classes", lost)
 
     def labelled_classes_lost(self, names: Sequence[str]) -> list[str]:
