@@ -59,7 +59,7 @@ def _proof(name: str) -> list[str]:
     counts = [key for key in ("parameters", "rows") if any(key in form for form in entry["published"])]
     learnt = ["not run"] * 2
     if facts:
-        reduced = ", reduced" * bool(entry["small"].get("config"))
+        reduced = ", reduced" if entry["small"].get("config") else ""
         scores = (
             f"{facts['map50']:.0f}, {facts['int8_map50']:.0f}" if "int8_map50" in facts else f"{facts['map50']:.0f}"
         )

@@ -54,7 +54,9 @@ def write_yolo(dataset: Dataset, folder: Path) -> Path:
 
 def ours(arch: str, data: Path, sets: dict[str, Dataset], options: argparse.Namespace) -> None:
     folder = WORK / f"{data.name}-{arch}-{options.minutes:g}-{options.epochs}"
-    more = ["--no-pretrained"] * options.no_pretrained + ["--epochs", options.epochs] * bool(options.epochs)
+    more = ["--no-pretrained"] if options.no_pretrained else []
+    if options.epochs:
+        more += ["--epochs", options.epochs]
     trained = edgewright("train", arch, "--data", data, "-o", folder, "--minutes", options.minutes, "--resume", *more)
     calib = write_yolo(sets["train"], folder / "calib")
     if not (folder / "bundle").exists():

@@ -42,6 +42,7 @@ def render(seed: int) -> tuple[np.ndarray, list[tuple[int, list[float]]]]:
 
 
 def is_rendered(frame: np.ndarray) -> bool:
+    """Whether a BGR frame is one of these pictures, by the code along its top rail."""
     rail = frame[: max(1, len(frame) * _RAIL * 3 // (HEIGHT * 4))]
     cells = cv2.resize(rail, (len(_CODE), 1), interpolation=cv2.INTER_AREA)[0].mean(1)
     return bool(cells[_CODE].min() > cells[~_CODE].max() + 30)
@@ -50,7 +51,8 @@ def is_rendered(frame: np.ndarray) -> bool:
 def write(folder: Path, seeds: Sequence[int]) -> None:
     """A COCO dataset of these pictures."""
     folder.mkdir(parents=True, exist_ok=True)
-    images, boxes = [], []
+    images = []
+    boxes = []
     for seed in seeds:
         picture, parts = render(seed)
         (folder / f"{seed:05}.jpg").write_bytes(cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1])
@@ -76,7 +78,8 @@ def _belt(random: np.random.Generator) -> np.ndarray:
     for x in range(int(random.integers(pitch)), WIDTH, pitch):
         cv2.line(picture, (x, 0), (x, HEIGHT), (shade * 0.6).tolist(), 3)
     for kind in random.integers(3, size=random.integers(6, 24)):
-        centre, size = random.uniform(0, (WIDTH, HEIGHT)), random.uniform(5, 30)
+        centre = random.uniform(0, (WIDTH, HEIGHT))
+        size = random.uniform(5, 30)
         if kind == 0:  # A stain.
             _fill(picture, [centre + _ring(size * random.uniform(0.7, 1.3, 12))], shade * random.uniform(0.5, 1.4))
         elif kind == 1:  # A scrap of packaging.
@@ -93,7 +96,8 @@ def _part(
     """Draw a part with its shadow, and return its box."""
     hole = [_ring(np.full(24, random.uniform(0.2, 0.3) if name == "gear" else random.uniform(0.4, 0.55)))]
     if name == "bolt":
-        head, shank = random.uniform(0.26, 0.36), random.uniform(0.13, 0.18)
+        head = random.uniform(0.26, 0.36)
+        shank = random.uniform(0.13, 0.18)
         thread = [(x, shank - 0.04 * (index % 2)) for index, x in enumerate(np.linspace(-0.3, 0.98, 21))]
         side = np.array([(-0.93, head), (-0.6, head), (-0.6, shank), *thread])
         outlines = [np.concatenate((side, side[::-1] * (1, -1)))]

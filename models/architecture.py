@@ -18,12 +18,13 @@ MAX_CLASSES = 10_000
 
 
 def full_name(arch: str) -> str:
-    """`<detector>-<form>` or `<detector>-<backbone>`, checked."""
+    """The name in its full form, `<detector>-<form>` or `<detector>-<backbone>`. An unknown one is refused."""
     arch = arch.strip()
     for detector in sorted(registered("detectors"), key=len, reverse=True):
         if not (match := re.fullmatch(f"{detector.replace('_', '[-_]')}([-_]?)(.*)", arch, re.IGNORECASE)):
             continue
-        module, (dash, rest) = _module("detectors", detector), match.groups()
+        module = _module("detectors", detector)
+        dash, rest = match.groups()
         forms = {_plain(form): form for form in getattr(module, "FORMS", ())}
         rest = rest or module.BACKBONE
         if _plain(rest) in forms:
@@ -46,7 +47,9 @@ def build(arch: str, classes: int, pretrained: bool = False, config: Mapping[str
     module = _module("detectors", detector)
     options = {**getattr(module, "FORMS", {}).get(name, {"backbone": name}), **(config or {})}
     backbone = options.pop("backbone", None)
-    return module.build(backbone and _backbone(_backbone_name(backbone, []), pretrained), classes, **options)
+    if backbone:
+        backbone = _backbone(_backbone_name(backbone, []), pretrained)
+    return module.build(backbone, classes, **options)
 
 
 def _plain(form: str) -> str:
@@ -64,7 +67,8 @@ def _backbone_name(name: str, forms: list[str]) -> str:
     if ":" in name or not timm.is_model(name):
         near = difflib.get_close_matches(name, [*forms, *own, *timm.list_models()], 1)
         hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join([*forms, *own])}, or timm's"
-        raise InputError(f"there is no {'form or ' * bool(forms)}backbone {name!r}; {hint}")
+        kind = "form or backbone" if forms else "backbone"
+        raise InputError(f"there is no {kind} {name!r}; {hint}")
     return name
 
 
@@ -79,6 +83,7 @@ def _backbone(name: str, pretrained: bool) -> Backbone:
     except Exception as error:  # Each supplier has a downloader of its own, with errors of its own.
         if not pretrained:
             raise InputError(f"{name} cannot serve as a backbone ({gist(error)})") from None
+        # If the backbone cannot be built at all, this raises that error, and the download is not blamed.
         _backbone(name, False)
         raise InputError(
             f"the pretrained weights of {name} cannot be downloaded; to train from scratch, give --no-pretrained "

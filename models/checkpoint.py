@@ -16,11 +16,14 @@ from edgewright.runtime.spec import Spec
 
 FORMAT = 3
 """Earlier formats lack only fields that have defaults."""
-KEY, STATE = "edgewright", "state/"
+KEY = "edgewright"
+STATE = "state/"
 
 
 @dataclass
 class Checkpoint:
+    """A detector as it is stored: its architecture's name, its spec and its weights."""
+
     arch: str
     spec: Spec
     weights: dict[str, Tensor]
@@ -32,6 +35,7 @@ class Checkpoint:
     """What the architecture's name leaves unsaid, as JSON."""
 
     def save(self, path: Path) -> None:
+        """Write it as a safetensors file, atomically."""
         tensors = self.weights | {STATE + name: value for name, value in self.state.items()}
         facts = {"format": FORMAT, "arch": self.arch, "spec": asdict(self.spec), "run": self.run, "config": self.config}
         # Copies, since safetensors refuses layers that share their weights.

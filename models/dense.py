@@ -32,7 +32,9 @@ class Level(nn.Module):
 
     def __init__(self, box: nn.Module, classes: nn.Module, shared: nn.Module | None = None) -> None:
         super().__init__()
-        self.shared, self.box, self.classes = shared or nn.Identity(), box, classes
+        self.shared = shared or nn.Identity()
+        self.box = box
+        self.classes = classes
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = self.shared(x)
@@ -40,11 +42,12 @@ class Level(nn.Module):
 
 
 class Dense(Network):
-    """Its design's loss takes `Rows`."""
+    """A detector that predicts at every cell. Its design's loss takes `Rows`."""
 
     def __init__(self, backbone: Backbone, neck: nn.Module, levels: Sequence[Level], design: Design) -> None:
         super().__init__(backbone, design)
-        self.neck, self.levels = neck, nn.ModuleList(levels)
+        self.neck = neck
+        self.levels = nn.ModuleList(levels)
 
     def maps(self, pixels: Tensor) -> list[Tensor]:
         features = self.neck(self.backbone(pixels))
@@ -55,6 +58,7 @@ class Dense(Network):
 
 
 def as_rows(maps: Sequence[Tensor], head: Head) -> Rows:
+    """Flatten each level's box map and class map into the rows that losses take."""
     grids = [(x.shape[2], x.shape[3]) for x in maps[::2]]
     priors = [heads.priors(head, level, *grid) for level, grid in enumerate(grids)]
     box, logits = (

@@ -27,6 +27,8 @@ _OPSET = 18
 
 
 class Exported(NamedTuple):
+    """One ONNX graph, with a sample input by which to check the export."""
+
     model: Any
     """An `onnx.ModelProto`."""
     arch: str
@@ -85,7 +87,7 @@ def export_loaded(
 
 
 def export_module(module: torch.nn.Module, spec: Spec, path: Path) -> Exported:
-    """A user's own network, which stays as it is. `path` is for messages."""
+    """Export a custom model. The module stays as it is. `path` is for messages."""
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{path}: the model has to be a torch module or an ONNX file, not a {type(module).__name__}")
     return _traced(path, copy.deepcopy(module).cpu().float().eval(), type(module).__name__, spec, _picture(spec), None)

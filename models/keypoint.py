@@ -32,17 +32,21 @@ class Branches(nn.ModuleList):
 
 
 class Keypoint(Network):
-    """Each stack of an hourglass has a head, and only the last is deployed. Any other backbone's last map is enlarged
-    by transposed convolutions, `width` wide. `head` makes a module from its inputs, and the design's loss takes the
-    maps that one such module gives.
+    """A detector that predicts heat maps.
+
+    Each stack of an hourglass has a head, and only the last is deployed. Any other backbone's last map is enlarged by
+    transposed convolutions, `width` wide. `head` makes a module from its inputs, and the design's loss takes the maps
+    that one such module gives.
     """
 
     def __init__(self, backbone: Backbone, width: int, head: Callable[[int], nn.Module], design: Design) -> None:
         super().__init__(backbone, design)
         bounded(1024, width=width)
-        self.neck, count = nn.Sequential(), 1
+        self.neck = nn.Sequential()
+        count = 1
         if isinstance(backbone, Hourglass):
-            width, count = backbone.width, backbone.count
+            width = backbone.width
+            count = backbone.count
         else:
             for inputs in (backbone.channels[-1], *[width] * (len(backbone.channels) - 1)):
                 doubling = nn.ConvTranspose2d(inputs, width, 4, 2, 1, bias=False)
@@ -53,7 +57,9 @@ class Keypoint(Network):
         backbone = self.backbone
         features = backbone.stacks(pixels) if isinstance(backbone, Hourglass) else [self.neck(backbone(pixels)[-1])]
         stacks = list(zip(self.heads, features))[::-1]
-        return [x for head, feature in stacks[: None if self.training else 1] for x in head(feature)]
+        if not self.training:
+            stacks = stacks[:1]
+        return [x for head, feature in stacks for x in head(feature)]
 
     def loss(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
         each = sum(isinstance(layer, Prediction) for layer in self.heads[0].modules())
@@ -77,6 +83,7 @@ def cells_of(points: Tensor, like: Tensor) -> Tensor:
 
 
 def values_at(values: Tensor, targets: Targets, cells: Tensor) -> Tensor:
+    """[object, channel]: a map's values at each object's cell."""
     return values[targets.picture, :, cells[:, 1], cells[:, 0]]
 
 
@@ -90,11 +97,11 @@ def heat_loss(logits: Tensor, targets: Targets, cells: Tensor, radius: Tensor) -
     plane = (targets.picture * classes + targets.labels)[objects]
     places, which = ((plane * height + rows) * width + columns).unique(return_inverse=True)
     heat = heat.new_zeros(len(places)).scatter_reduce(0, which, heat, "amax")
-    total = elementwise.summed(_forgiving, logits, torch.unravel_index(places, logits.shape), heat)
+    total = elementwise.summed(_penalty_reduced_focal, logits, torch.unravel_index(places, logits.shape), heat)
     return total / (heat == 1).sum().clamp(min=1)
 
 
-def _forgiving(logits: Tensor, heat: Tensor | None) -> Tensor:
+def _penalty_reduced_focal(logits: Tensor, heat: Tensor | None) -> Tensor:
     background = elementwise.quality_focal(logits, None)
     if heat is None:
         return background

@@ -15,7 +15,8 @@ from edgewright.models.parts.limits import at_most
 from edgewright.runtime.errors import InputError, gist
 
 # Building makes some layers more than once, and some that go unused: VGG's classifier has 124 million weights.
-_COPIES, _UNUSED = 8, 200_000_000
+_COPIES = 8
+_UNUSED = 200_000_000
 
 
 def load_checkpoint(path: Path) -> tuple[Checkpoint, Network]:
@@ -24,7 +25,7 @@ def load_checkpoint(path: Path) -> tuple[Checkpoint, Network]:
         checkpoint = readers.read(path)
         with at_most(_COPIES * sum(x.numel() for x in checkpoint.weights.values()) + _UNUSED):
             network = build(checkpoint.arch, len(checkpoint.spec.names), config=checkpoint.config)
-        _check_fit(checkpoint.weights, network.state_dict())
+        _check_weights(checkpoint.weights, network.state_dict())
         network.load_state_dict(checkpoint.weights, strict=False)
         size = checkpoint.spec.input.width, checkpoint.spec.input.height
         network.check_size(*size)
@@ -40,13 +41,16 @@ def load_checkpoint(path: Path) -> tuple[Checkpoint, Network]:
     return checkpoint, network.eval()
 
 
-def _check_fit(given: dict[str, Tensor], needed: dict[str, Tensor]) -> None:
+def _check_weights(given: dict[str, Tensor], needed: dict[str, Tensor]) -> None:
+    """Refuse weights that are missing, left over, of the wrong shape, or not finite."""
     for name in (*needed, *given):
         # Batch norm's count of its steps changes nothing, and many files lack it.
         if name.endswith("num_batches_tracked"):
             continue
-        if name not in given or name not in needed:
-            raise ValueError(f"it lacks {name}" if name in needed else f"{name} has no place in its architecture")
+        if name not in given:
+            raise ValueError(f"it lacks {name}")
+        if name not in needed:
+            raise ValueError(f"{name} has no place in its architecture")
         if given[name].shape != needed[name].shape:
             raise ValueError(f"{name} is {list(given[name].shape)}, and should be {list(needed[name].shape)}")
         if not given[name].isfinite().all():

@@ -40,30 +40,36 @@ class Design:
     pixels: Input | None = None
     """How it was published to read a frame; the size is ignored. By default the backbone's normalisation holds."""
     multiple: int = 0
-    """Of which the input's sides must be one. By default the coarsest stride, and at least 32."""
+    """The input's sides must be multiples of this. By default the coarsest stride, and at least 32."""
     rate: float | None = None
     """The peak learning rate, where the usual one does not suit it."""
 
     @property
     def cell(self) -> int:
+        """The number of which the input's sides must be multiples."""
         return self.multiple or max(32, *self.head.strides)
 
 
 class Network(nn.Module):
-    """A submodule that has a method `merged` is replaced by what that returns before export."""
+    """The base of every detector: a backbone, a `Design`, and a `forward` that is the deployed graph.
+
+    A submodule that has a method `merged` is replaced by what that returns before export.
+    """
 
     masked = False
     """Whether it learns masks."""
 
     def __init__(self, backbone: Backbone, design: Design) -> None:
         super().__init__()
-        self.backbone, self.design = backbone, design
-        self.settled: dict[str, Any] = {}
+        self.backbone = backbone
+        self.design = design
+        self.derived_config: dict[str, Any] = {}
         """Config that followed from the number of classes. Checkpoints keep it, for fine-tuning's sake."""
         self.frozen_norms = False
         """Weights that were trained with the backbone's norms frozen no longer fit the statistics of a batch."""
 
     def train(self, mode: bool = True) -> Network:
+        """As in torch, but norms that are frozen stay so."""
         super().train(mode)
         for layer in self.backbone.modules():
             if self.frozen_norms and isinstance(layer, nn.BatchNorm2d):
@@ -75,6 +81,7 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def loss(self, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
+        """The named losses of what `maps` gave."""
         return self.design.loss(maps, targets)
 
     def losses(self, pixels: Tensor, targets: Targets) -> dict[str, Tensor]:
@@ -92,21 +99,21 @@ class Network(nn.Module):
         return self.ending(self.maps(pixels))
 
     def check_size(self, width: int, height: int) -> None:
-        size, cell = self.design.size, self.design.cell
-        if self.design.fixed and (width, height) != (size, size):
-            raise InputError(f"this detector's input is fixed at {size}x{size}, not {width}x{height}")
-        if not self.design.fixed and not all(
-            2 * cell <= side <= MAX_SIDE and side % cell == 0 for side in (width, height)
-        ):
+        """Refuse an input size that the network cannot take."""
+        size = self.design.size
+        cell = self.design.cell
+        if self.design.fixed:
+            if (width, height) != (size, size):
+                raise InputError(f"this detector's input is fixed at {size}x{size}, not {width}x{height}")
+        elif not all(2 * cell <= side <= MAX_SIDE and side % cell == 0 for side in (width, height)):
             raise InputError(f"sides must be multiples of {cell} from {2 * cell} to {MAX_SIDE}, not {width}x{height}")
 
     def head(self, width: int, height: int) -> Head:
-        """For an input of this size."""
-        head = self.design.head
-        return head.for_input(width, height)
+        """How the runtime decodes the maps, for an input of this size."""
+        return self.design.head.for_input(width, height)
 
     def spec(self, names: Sequence[str] | int, width: int, height: int) -> Spec:
-        """`names` is a count where nothing names the classes."""
+        """The spec for an input of this size. `names` is a count where nothing names the classes."""
         fit = "stretch" if self.design.fixed else "letterbox-top-left"
         given = self.design.pixels or Input(0, 0, "rgb", self.backbone.mean, self.backbone.std, fit)
         named, guessed = (placeholders(names), ("names",)) if isinstance(names, int) else (tuple(names), ())

@@ -16,7 +16,10 @@ _RATE = 5e-4
 
 
 class Query(Network):
-    """Frames are stretched: attention would spread padding over every cell, and a mask is no part of a fixed graph."""
+    """A detector that predicts one box, or none, for each query.
+
+    Frames are stretched: attention would spread padding over every cell, and a mask is no part of a fixed graph.
+    """
 
     def __init__(self, backbone: Backbone, width: int, classes: int, class_layers: int = 1) -> None:
         pixels = Input(0, 0, "rgb", backbone.mean, backbone.std, "stretch")

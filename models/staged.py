@@ -31,15 +31,19 @@ class Stage(NamedTuple):
     """Whether the input is uint8 BGR, which the graph normalises as the spec says. Otherwise it is float."""
 
     def prepared(self, given: Tensor, spec: Spec) -> Tensor:
+        """What the layers read, from what the host program writes."""
         return normalised(given, spec.input) if self.pixels else given.permute(0, 3, 1, 2)
 
 
 class Staged(Network):
+    """A multi-stage detector: a host program, with any number of graphs and tables."""
+
     def host(self, width: int, height: int) -> Host:
         """The program and its options, for an input of this size."""
         raise NotImplementedError
 
     def stages(self, width: int, height: int) -> dict[str, Stage]:
+        """Its graphs by name, for an input of this size."""
         return {}
 
     def tables(self) -> dict[str, np.ndarray]:
@@ -47,6 +51,7 @@ class Staged(Network):
         return {}
 
     def spec(self, names: Sequence[str] | int, width: int, height: int) -> Spec:
+        """The spec, which also names the host program."""
         return replace(super().spec(names, width, height), host=self.host(width, height))
 
 
@@ -67,13 +72,13 @@ class Fitted(Staged):
         super().__init__(backbone or Backbone([], [], published=False), design)
 
     def check_size(self, width: int, height: int) -> None:
-        if not _LEAST_SIDE <= min(width, height) <= max(width, height) <= self.largest:
+        if min(width, height) < _LEAST_SIDE or max(width, height) > self.largest:
             raise InputError(f"sides must be from {_LEAST_SIDE} to {self.largest}, not {width}x{height}")
 
-    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
-        """Learn within the lessons' budget. Whenever it yields its named losses, it is validated and may be saved.
+    def fit(self, data: TrainingData) -> Iterator[dict[str, float]]:
+        """Learn within the run's budget. Whenever it yields its named losses, it is validated and may be saved.
 
-        Config that follows from the data, such as a filter's shape, goes into `settled`.
+        Config that follows from the data, such as a filter's shape, goes into `derived_config`.
         """
         raise InputError("this detector can be loaded, but not trained")
 

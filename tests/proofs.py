@@ -187,10 +187,10 @@ def _fitted(entry, network, spec, dataset, epochs):
     """By its own procedure. Its losses are those of each round."""
     pictures, budget = Pictures(dataset, spec.input.width, silent), settings.Settings(epochs, lr=entry.get("lr"))
     random = np.random.default_rng(0)
-    lessons = TrainingData(pictures, np.arange(len(dataset)), spec, budget, random, time.monotonic(), lambda _: None)
-    losses = [sum(named.values()) for named in network.fit(lessons)]
+    data = TrainingData(pictures, np.arange(len(dataset)), spec, budget, random, time.monotonic(), lambda _: None)
+    losses = [sum(named.values()) for named in network.fit(data)]
     spec, config = network.spec(dataset.names, spec.input.width, spec.input.height), entry.get("config", {})
-    saved = Checkpoint(full_name(entry["arch"]), spec, network.state_dict(), config=config | network.settled)
+    saved = Checkpoint(full_name(entry["arch"]), spec, network.state_dict(), config=config | network.derived_config)
     return saved, network.eval(), losses
 
 

@@ -1,1 +1,1 @@
-"""One file a backbone, named as users name it. It has `build(pretrained)`."""
+"""The backbones. Each is one file, named as users name it, whose `build(pretrained)` gives a `Backbone`."""

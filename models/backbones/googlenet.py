@@ -20,7 +20,9 @@ class _Pool(nn.Module):
 def build(pretrained: bool) -> Backbone:
     options = {"weights": "IMAGENET1K_V1"} if pretrained else {"aux_logits": False, "init_weights": False}
     net = require("torchvision", "train").models.googlenet(progress=False, **options)
-    net.maxpool1, net.maxpool2, net.maxpool3 = _Pool(), _Pool(), _Pool()
+    net.maxpool1 = _Pool()
+    net.maxpool2 = _Pool()
+    net.maxpool3 = _Pool()
     layers = list(net.children())
     backbone = Backbone([nn.Sequential(*layers[a:b]) for a, b in ((0, 7), (7, 13), (13, 16))], (480, 832, 1024))
     backbone.mean = backbone.std = (127.5, 127.5, 127.5)

@@ -56,7 +56,8 @@ class Hourglass(Backbone):
     def __init__(self, widths: Sequence[int], repeats: int, count: int = 2) -> None:
         width = widths[0]
         super().__init__([conv(3, width // 2, 7, 2), _Block(width // 2, width, 2)], widths[1:4], published=False)
-        self.width, self.count = width, count
+        self.width = width
+        self.count = count
         self.glasses = nn.ModuleList(_Glass(widths, repeats) for _ in range(count))
         self.outputs = nn.ModuleList(conv(width, width, 3) for _ in range(count))
         self.links = nn.ModuleList(_blocks(width, count - 1))
@@ -82,7 +83,8 @@ class Hourglass(Backbone):
         return outputs + coarser
 
     def _with_fine(self) -> Backbone:
-        self.strides, self.channels = (4, *self.strides), (self.width, *self.channels)
+        self.strides = (4, *self.strides)
+        self.channels = (self.width, *self.channels)
         return self
 
 

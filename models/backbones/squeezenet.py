@@ -23,8 +23,10 @@ def build(pretrained: bool) -> Backbone:
             norm = nn.BatchNorm2d(layer.squeeze.out_channels)
             if pretrained:
                 variance, mean = torch.var_mean(layer.squeeze(x).detach(), (0, 2, 3))
-                norm.weight.data, norm.bias.data = (variance + norm.eps).sqrt(), mean.clone()
-                norm.running_var, norm.running_mean = variance, mean
+                norm.weight.data = (variance + norm.eps).sqrt()
+                norm.bias.data = mean.clone()
+                norm.running_var = variance
+                norm.running_mean = mean
             layer.squeeze = nn.Sequential(layer.squeeze, norm.eval())
         x = layer(x) if pretrained else x
     return Backbone([layers[:8], layers[8:]], (256, 512)).train()

@@ -1,1 +1,1 @@
-"""Training for deformable part models, and for the hand detector that is built on them."""
+"""Training for the detectors that have no network: HOG, deformable part models, and the hand detector."""

@@ -14,21 +14,24 @@ from edgewright.runtime.hosts.margins import as_scores
 from edgewright.runtime.inference.nms import nms
 from edgewright.verify.metrics.coco import iou
 
-# Of a box's sides, what is left out at each edge: the middle is mostly hand.
+# This share of a box's side is left out at each edge, since the middle is mostly hand.
 _EDGE = 0.25
-_WELL, _FOUND = 0.6, 0.5
+# A proposal is a positive from the first IoU, and a negative below the second.
+_WELL = 0.6
+_FOUND = 0.5
 _LEAST_SLOPE = 0.05
 _NO_SKIN = np.array([1, 1, 0, 0], np.float32)
 EVEN = np.array([0.5, 0.5, 0, 0, 0], np.float32)
-"""The combination for want of examples."""
+"""The combination that is used where there are no examples to learn one from."""
 
 
-def skin_colours(lessons: TrainingData, pictures: np.ndarray) -> np.ndarray:
+def skin_colours(data: TrainingData, pictures: np.ndarray) -> np.ndarray:
     """The chance that a colour is from the middle of a hand's box, and not from outside all boxes, at even odds."""
     counts = np.zeros((2, skin.BINS**3))
     for picture in pictures:
-        frame, truth = lessons[picture]
-        colours, outside = skin.colours(frame), np.ones(frame.shape[:2], bool)
+        frame, truth = data[picture]
+        colours = skin.colours(frame)
+        outside = np.ones(frame.shape[:2], bool)
         for box, crowd in zip(truth.xyxy.clip(0, frame.shape[1::-1] * 2), truth.crowd):
             outside[_slices(box)] = False
             middle = colours[_slices(box + np.outer((1, -1), box[2:] - box[:2]).ravel() * _EDGE)].ravel()
@@ -46,13 +49,13 @@ def _slices(box: np.ndarray) -> tuple[slice, slice]:
     return slice(top, bottom), slice(left, right)
 
 
-def combination(program: Hands, lessons: TrainingData, pictures: np.ndarray) -> np.ndarray:
-    """Weights and bias of an SVM on the program's own proposals."""
+def combination(program: Hands, data: TrainingData, pictures: np.ndarray) -> np.ndarray:
+    """The second classifier. Weights and bias of an SVM on the program's own proposals."""
     if not len(pictures):
         return EVEN
     views = []
     for picture in pictures:
-        frame, truth = lessons[picture]
+        frame, truth = data[picture]
         boxes, _, evidence = program.propose(frame)
         overlaps = iou(boxes, truth.xyxy, truth.crowd)
         fits = overlaps[:, ~truth.crowd].max(1, initial=0)
@@ -65,10 +68,11 @@ def combination(program: Hands, lessons: TrainingData, pictures: np.ndarray) -> 
     if ranking is None:
         return EVEN
     # Near misses set that boundary, yet NMS removes them. The threshold is for the boxes that stay.
-    margins, stay = evidence @ ranking[:-1] + ranking[-1], np.zeros(len(fits), bool)
+    margins = evidence @ ranking[:-1] + ranking[-1]
+    stay = np.zeros(len(fits), bool)
     for (boxes, _, _), end in zip(views, np.cumsum([len(view[0]) for view in views])):
         rows = np.arange(end - len(boxes), end)
-        stay[rows[nms(Detections(boxes, as_scores(margins[rows]), np.zeros_like(rows)), lessons.spec.iou)]] = True
+        stay[rows[nms(Detections(boxes, as_scores(margins[rows]), np.zeros_like(rows)), data.spec.iou)]] = True
     line = _fitted(margins[stay & (fits >= _FOUND), None], margins[stay & (fits < _FOUND), None], [_LEAST_SLOPE])
     return ranking if line is None else ranking * line[0] + [0, 0, 0, 0, line[1]]
 

@@ -34,9 +34,9 @@ def blank(sizes: np.ndarray, surround: float) -> Template:
     aspect = np.median(sizes[:, 0] / sizes[:, 1])
     cells = np.clip(np.quantile(sizes.prod(1), 0.2) * (surround / CELL) ** 2, *_CELLS)
     height, width = np.sqrt([cells * aspect, cells / aspect]).round().clip(*SIDES).astype(int)
-    root, parts, costs = (
-        np.zeros(s, np.float32) for s in ((FEATURES, height, width), (0, FEATURES, PART, PART), (0, 2, 2))
-    )
+    root = np.zeros((FEATURES, height, width), np.float32)
+    parts = np.zeros((0, FEATURES, PART, PART), np.float32)
+    costs = np.zeros((0, 2, 2), np.float32)
     return Template(root, parts, np.zeros((0, 2), int), costs, 0.0, surround)
 
 
@@ -58,9 +58,13 @@ def facing_alike(roots: np.ndarray) -> np.ndarray:
 
 
 def with_parts(template: Template, count: int) -> Template:
-    """Each part in turn covers the most of the root's positive weight that is still uncovered."""
+    """Add `count` parts to a root.
+
+    Each part in turn covers the most of the root's positive weight that is still uncovered.
+    """
     fine = np.stack([cv2.resize(plane, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC) for plane in template.root])
-    energy, anchors = (fine[:-1].clip(0) ** 2).sum(0), []
+    energy = (fine[:-1].clip(0) ** 2).sum(0)
+    anchors = []
     for _ in range(count):
         sums = np.lib.stride_tricks.sliding_window_view(energy, (PART, PART)).sum((2, 3))
         y, x = np.unravel_index(sums.argmax(), sums.shape)

@@ -18,17 +18,27 @@ from edgewright.runtime.hosts.classical.fhog import CELL
 from edgewright.verify.metrics.coco import iou
 from edgewright.verify.metrics.truth import Truth
 
-ROUNDS, _ROOT_ROUNDS = 8, 3
+ROUNDS = 8
+_ROOT_ROUNDS = 3
 # With no budget given, a run makes a pass in each round, or sees about this many pictures if that is less.
 _PICTURES = 4000
 # Parts spoil a model unless they see as many pictures as its roots did in two passes, or as this.
 _ENOUGH = 600
-_COST, _LEAST_QUADRATIC = 0.003, 0.02
-# A positive overlaps its object by the first, or failing that as well as it can; and a negative by less than the last.
-_POSITIVE, _USABLE, _NEGATIVE = 0.7, 0.5, 0.35
-_VIEWS, _JITTER = 4, 0.08
-_HARD, _MINED = -1.05, 2000
-_MEGABYTES, _ALL_MEGABYTES = 192, 768
+_COST = 0.003
+_LEAST_QUADRATIC = 0.02
+# A positive overlaps its object by this IoU, or failing that as well as it can, down to `_USABLE`.
+_POSITIVE = 0.7
+_USABLE = 0.5
+# A negative overlaps every object by less than this.
+_NEGATIVE = 0.35
+# Positives are kept from this many passes, in each of which a picture is stretched by up to `_JITTER`.
+_VIEWS = 4
+_JITTER = 0.08
+# A negative is hard above this margin, and a pass takes about `_MINED` of them.
+_HARD = -1.05
+_MINED = 2000
+_MEGABYTES = 192
+_ALL_MEGABYTES = 768
 
 
 class Goal(NamedTuple):
@@ -43,16 +53,21 @@ class Component:
 
     def __init__(self, template: Template, objects: int, megabytes: float, learnt: Template | None = None) -> None:
         """`template` finds the examples. `learnt` is the last that was fitted, and only its margins mean anything."""
-        self.template, self.learnt, self.objects, weights = template, learnt, objects, template.vector
+        self.template = template
+        self.learnt = learnt
+        self.objects = objects
+        weights = template.vector
         lower = np.full(len(weights), -np.inf)
         lower[len(weights) - template.costs.size :: 2] = _LEAST_QUADRATIC
         # A few objects must weigh more, or none of them reaches the threshold.
         self.svm = Svm(len(weights), max(_COST, 0.2 / objects), lower=lower if len(template.parts) else None)
-        self.svm.weights, self.svm.bias = weights, template.bias
+        self.svm.weights = weights
+        self.svm.bias = template.bias
         self.negatives = Negatives(self.svm, megabytes)
         self.positives: dict[tuple[int, ...], np.ndarray] = {}
 
     def refit(self) -> float:
+        """Fit the SVM to the examples, and return its objective. It is 0 without positives or negatives."""
         if not self.positives or not len(self.negatives):
             return 0.0
         loss = self.svm.fit(np.stack(list(self.positives.values())), self.negatives.rows)
@@ -62,53 +77,64 @@ class Component:
 
 
 class Training:
+    """Trains one mixture of templates for each goal."""
+
     def __init__(
-        self, lessons: TrainingData, pictures: np.ndarray, goals: Sequence[Goal], components: int, parts: int
+        self, data: TrainingData, pictures: np.ndarray, goals: Sequence[Goal], components: int, parts: int
     ) -> None:
-        """`pictures` are the lessons to learn from. `components` is the most that a model gets."""
-        self._lessons, self._pictures, self._goals, self._parts = lessons, pictures, goals, parts
+        """`pictures` are the numbers of those to learn from. `components` is the most that a model gets."""
+        self._data = data
+        self._pictures = pictures
+        self._goals = goals
+        self._parts = parts
         self._megabytes = min(_MEGABYTES, _ALL_MEGABYTES / len(goals) / components)
         boxes: list[list[tuple[int, int, np.ndarray]]] = [[] for _ in goals]
-        for picture in lessons.random.permutation(pictures).tolist():
-            frame, truth = lessons[picture]
+        for picture in data.random.permutation(pictures).tolist():
+            frame, truth = data[picture]
             for found, goal in zip(boxes, goals):
                 found += [(picture, number, box) for number, box in _objects(frame, truth, goal.label).items()]
         self._models = [self._started(found, goal, components) for found, goal in zip(boxes, goals)]
 
     @property
     def models(self) -> list[list[Template]]:
+        """For each goal, the templates that have been fitted so far."""
         return [[component.learnt for component in model if component.learnt] for model in self._models]
 
     def rounds(self) -> Iterator[float]:
         """The SVMs' objectives, summed, after each equal share of the budget.
 
-        Roots that are still to get parts are not offered: a few easy validation pictures might choose them.
+        Roots that are still to get parts are not yielded: a few easy validation pictures might choose them.
         """
-        lessons, count = self._lessons, len(self._pictures)
-        order = itertools.cycle(lessons.random.permutation(self._pictures).tolist())
-        usual, mined = min(ROUNDS, _PICTURES / count), max(8, min(64, _MINED // count))
-        # As shares of the budget: what is spent, what the last validation took, and when the next is due.
-        seen, parts, done, pause, due = 0, self._parts, 0.0, 0.0, 0.0
+        data = self._data
+        count = len(self._pictures)
+        order = itertools.cycle(data.random.permutation(self._pictures).tolist())
+        usual = min(ROUNDS, _PICTURES / count)
+        mined = max(8, min(64, _MINED // count))
+        seen = 0
+        parts = self._parts
+        # These are shares of the budget: what is spent, what the last validation took, and when the next is due.
+        done = pause = due = 0.0
         while done < 1:
             if parts and done >= _ROOT_ROUNDS / ROUNDS:
                 if seen >= min(2 * count, _ENOUGH):
                     self._models = [[self._with_parts(root) for root in model] for model in self._models]
                 else:
-                    lessons.log("the budget is too short to learn parts, so only roots are trained")
+                    data.log("the budget is too short to learn parts, so only roots are trained")
                 parts = 0
-            first, mark = not seen, (int(done * ROUNDS) + 1) / ROUNDS
+            first = not seen
+            mark = (int(done * ROUNDS) + 1) / ROUNDS
             while done < mark:
                 self._visit(next(order), seen // count % _VIEWS, mined, not first)
                 seen += 1
-                lessons.epoch = seen / count
-                done = lessons.done(usual) + pause
+                data.epoch = seen / count
+                done = data.done(usual) + pause
             loss = sum(component.refit() for model in self._models for component in model)
             if done < 1 and (parts or done < due):
-                lessons.log(f"epoch {lessons.epoch:.1f}: loss {loss:.3f}")
+                data.log(f"epoch {data.epoch:.1f}: loss {loss:.3f}")
                 continue
-            before = lessons.done(usual)
+            before = data.done(usual)
             yield loss
-            pause = lessons.done(usual) - before
+            pause = data.done(usual) - before
             due = done + 4 * pause
 
     def _with_parts(self, root: Component) -> Component:
@@ -121,24 +147,27 @@ class Training:
         if not boxes:
             return []
         sizes = np.array([box[2:] - box[:2] for _, _, box in boxes])[:, ::-1]
-        groups, model = initialisation.grouped(sizes, most), []
+        groups = initialisation.grouped(sizes, most)
+        model = []
         for group in range(groups.max() + 1):
             members = np.flatnonzero(groups == group)
-            template, some = initialisation.blank(sizes[members], goal.surround), [boxes[i] for i in members[:500]]
-            roots = [initialisation.warped(self._lessons[picture][0], box, template) for picture, _, box in some]
+            template = initialisation.blank(sizes[members], goal.surround)
+            some = [boxes[i] for i in members[:500]]
+            roots = [initialisation.warped(self._data[picture][0], box, template) for picture, _, box in some]
             rows = initialisation.facing_alike(np.stack(roots))
             mean = rows.mean(0).reshape(template.root.shape)
             template = template.with_vector((mean - mean.mean((1, 2), keepdims=True)).ravel(), 0.0)
             model.append(Component(template, len(members), self._megabytes))
             model[-1].positives = {(picture, 1, number): row for (picture, number, _), row in zip(some, rows)}
         least = min(component.template.root[0].size for component in model) * CELL**2
-        if goal.surround == 1 and (small := int((sizes.prod(1) < _USABLE * least).sum())):
-            name = self._lessons.spec.names[goal.label]
-            self._lessons.log(f"{name}: {small} of {len(sizes)} objects are too small to be found at this --size")
+        small = int((sizes.prod(1) < _USABLE * least).sum())
+        if goal.surround == 1 and small:
+            name = self._data.spec.names[goal.label]
+            self._data.log(f"{name}: {small} of {len(sizes)} objects are too small to be found at this --size")
         return model
 
     def _visit(self, picture: int, visit: int, mined: int, latent: bool) -> None:
-        frame, truth = _jittered(*self._lessons[picture], self._lessons.random)
+        frame, truth = _jittered(*self._data[picture], self._data.random)
         found = list(scans(frame, [[component.template for component in model] for model in self._models]))
         for index, (goal, model) in enumerate(zip(self._goals, self._models)):
             own = [scan for number, scan in found if number == index]
@@ -177,7 +206,8 @@ def _place(model: list[Component], levels: list[Scan], objects: dict[int, np.nda
     """Give each object to the component, level and place that score best on it."""
     if not objects or not levels:
         return
-    boxes, best = np.stack(list(objects.values())), []
+    boxes = np.stack(list(objects.values()))
+    best = []
     for scan in levels:
         overlaps = iou(scan.boxes(np.arange(scan.margins.size)), boxes)
         merits = np.where(overlaps < _USABLE, -np.inf, 1e3 * overlaps.clip(0, _POSITIVE) + scan.margins.reshape(-1, 1))

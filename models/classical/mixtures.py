@@ -16,11 +16,15 @@ from edgewright.runtime.hosts.classical import dpm
 from edgewright.runtime.hosts.classical.deformable import Template
 from edgewright.runtime.spec import Input
 
-_SIZE, _IOU = 512, 0.3
+_SIZE = 512
+_IOU = 0.3
 
 
 class Mixtures(Fitted):
-    """The weights have room for the largest roots, so that their shapes do not depend on the data."""
+    """Holds mixtures of deformable templates.
+
+    The weights have room for the largest roots, so that their shapes do not depend on the data.
+    """
 
     def __init__(self, backbone: Backbone | None, models: int, components: int, parts: int) -> None:
         if backbone:
@@ -40,14 +44,16 @@ class Mixtures(Fitted):
         return {name: values.cpu().numpy().copy() for name, values in self.state_dict().items()}
 
     def keep(self, models: Sequence[Sequence[Template]], **others: np.ndarray) -> None:
-        """The reverse of the runtime's `mixtures`. `others` are further tables."""
+        """Store trained templates, and any further tables, as the weights. The runtime's `mixtures` reads them back."""
         tables = {name: np.zeros(shape) for name, shape in dpm.layout(len(models), *self.limits).items()}
         tables["anchors"] -= 1
         for model, templates in enumerate(models):
             for component, template in enumerate(templates):
-                at, (_, height, width) = (model, component), template.root.shape
+                at = (model, component)
+                _, height, width = template.root.shape
                 tables["roots"][at][:, :height, :width] = template.root
-                tables["sides"][at], tables["biases"][at] = (height, width), template.bias
+                tables["sides"][at] = (height, width)
+                tables["biases"][at] = template.bias
                 for name in ("parts", "anchors", "costs"):
                     tables[name][at][: len(template.parts)] = getattr(template, name)
         self.load_state_dict({name: torch.as_tensor(values) for name, values in (tables | others).items()})

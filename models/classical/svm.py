@@ -9,7 +9,8 @@ from scipy.optimize import Bounds, minimize
 
 # Rows this far beyond the hinge are left out of a solve, and looked at again after it.
 _SLACK = 0.25
-_SOLVES, _STEPS = 6, 100
+_SOLVES = 6
+_STEPS = 100
 
 
 class Svm:
@@ -17,11 +18,14 @@ class Svm:
 
     def __init__(self, length: int, cost: float = 0.01, balance: float = 0.5, lower: np.ndarray | None = None) -> None:
         """A positive weighs (negatives / positives) ** `balance`. `lower` has the least value of each weight."""
-        self.weights, self.bias = np.zeros(length, np.float32), 0.0
-        self._cost, self._balance = cost, balance
+        self.weights = np.zeros(length, np.float32)
+        self.bias = 0.0
+        self._cost = cost
+        self._balance = balance
         self._bounds = None if lower is None else Bounds(np.append(lower, -np.inf), np.inf)
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's decision value, which is positive for an object."""
         return rows @ self.weights + np.float32(self.bias)
 
     def fit(self, positives: np.ndarray, negatives: np.ndarray) -> float:
@@ -37,7 +41,8 @@ class Svm:
             counts = [int(u.sum()) for u in used]
             if any(counts):
                 rows = np.concatenate((positives[used[0]], negatives[used[1]]), dtype=np.float32)
-                self._solve(rows, *np.array(((1, -1), cost), np.float32).repeat(counts, 1))
+                signs, costs = np.array(((1, -1), cost), np.float32).repeat(counts, 1)
+                self._solve(rows, signs, costs)
         return float(self.weights @ self.weights / 2 + sum(c * (e.clip(0) ** 2).sum() for c, e in zip(cost, errors)))
 
     def _solve(self, rows: np.ndarray, signs: np.ndarray, costs: np.ndarray) -> None:
@@ -60,7 +65,7 @@ class Svm:
 
 
 class Negatives:
-    """The hardest that an SVM has been shown, in bounded memory."""
+    """A cache of the hardest negatives that an SVM has been shown, in bounded memory."""
 
     def __init__(self, svm: Svm, megabytes: float = 256) -> None:
         self._svm = svm
@@ -77,8 +82,9 @@ class Negatives:
         return self._rows[: len(self)]
 
     def add(self, rows: np.ndarray, keys: Sequence[Hashable] | None = None) -> int:
-        """Gives how many were new. A key, such as picture and place, keeps a window from being held twice.
+        """Add rows, and return how many were new.
 
+        A key, such as picture and place, keeps a window from being held twice.
         When there is no room, the easiest quarter goes.
         """
         new = 0

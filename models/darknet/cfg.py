@@ -8,13 +8,16 @@ from typing import Collection, Sequence
 
 from edgewright.runtime.errors import InputError
 
-MAX_CHARACTERS, MAX_LAYERS = 2**20, 2000
+MAX_CHARACTERS = 2**20
+MAX_LAYERS = 2000
 _SHORT = {"conv": "convolutional", "max": "maxpool", "conn": "connected", "avg": "avgpool", "network": "net"}
 _MAX_VALUES = 256
 
 
 @dataclass
 class Section:
+    """One [section] of a cfg. Its methods read an option, and refuse a value outside `low` to `high`."""
+
     kind: str
     index: int
     """Darknet's number for the layer. That of [net], which stands for the picture, is -1."""
@@ -22,12 +25,16 @@ class Section:
     line: int = 0
 
     def __str__(self) -> str:
-        return f"layer {self.index} " * (self.index >= 0) + f"[{self.kind}]" + f" at line {self.line}" * (self.line > 0)
+        layer = f"layer {self.index} " if self.index >= 0 else ""
+        line = f" at line {self.line}" if self.line > 0 else ""
+        return f"{layer}[{self.kind}]{line}"
 
     def error(self, cause: str) -> InputError:
+        """An error to raise, which names this section."""
         return InputError(f"{self}: {cause}")
 
     def numbers(self, key: str, low: float, high: float, default: Sequence[float] = ()) -> list[float]:
+        """An option's list of numbers. Without a `default`, the option must be there."""
         if key not in self.options:
             if not default:
                 raise self.error(f"lacks `{key}`")
@@ -42,21 +49,26 @@ class Section:
         return values
 
     def integers(self, key: str, low: int, high: int, default: Sequence[int] = ()) -> list[int]:
+        """As `numbers`, for whole numbers."""
         values = self.numbers(key, low, high, default)
         if any(value % 1 for value in values):
             raise self.error(f"{key} must be whole, not {self.options[key][:40]}")
         return [int(value) for value in values]
 
     def number(self, key: str, low: float, high: float, *default: float) -> float:
+        """An option's single number."""
         return self._one(key, self.numbers(key, low, high, default))
 
     def integer(self, key: str, low: int, high: int, *default: int) -> int:
+        """An option's single whole number."""
         return int(self._one(key, self.integers(key, low, high, default)))
 
     def flag(self, key: str) -> bool:
+        """Whether an option is switched on."""
         return self.integer(key, 0, 9, 0) > 0
 
     def choice(self, key: str, choices: Collection[str], default: str) -> str:
+        """An option's word, which must be one of `choices`."""
         value = self.options.get(key, default).lower()
         if value not in choices:
             raise self.error(f"{key} {value[:40]!r} is not supported; these are: {', '.join(choices)}")
@@ -69,7 +81,10 @@ class Section:
 
 
 def parse(text: str) -> list[Section]:
-    """[net], then the layers. As in Darknet, spaces mean nothing, and an option's first value counts."""
+    """The sections of a cfg: [net], then the layers.
+
+    As in Darknet, spaces mean nothing, and an option's first value counts.
+    """
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"a cfg may have up to {MAX_CHARACTERS:,} characters")
     sections: list[Section] = []

@@ -65,11 +65,13 @@ class _Local(nn.Module):
         filters, rows, columns = step.shape
         cells = rows * columns
         self.conv = nn.Conv2d(cells * inputs, cells * filters, 1, groups=cells, bias=False)
-        self.bias, self.act = nn.Parameter(torch.zeros(step.shape)), act
+        self.bias = nn.Parameter(torch.zeros(step.shape))
+        self.act = act
 
     def forward(self, x: Tensor) -> Tensor:
         filters, rows, columns = self.bias.shape
-        x, s = functional.pad(x, [self.padding] * 4), self.stride
+        x = functional.pad(x, [self.padding] * 4)
+        s = self.stride
         offsets = itertools.product(range(self.size), repeat=2)
         patches = torch.stack(
             [x[..., i : i + rows * s - s + 1 : s, j : j + columns * s - s + 1 : s] for i, j in offsets], 2
@@ -81,7 +83,8 @@ class _Local(nn.Module):
 class _Route(nn.Module):
     def __init__(self, groups: int, group: int) -> None:
         super().__init__()
-        self.groups, self.group = groups, group
+        self.groups = groups
+        self.group = group
 
     def forward(self, *maps: Tensor) -> Tensor:
         parts = [x.chunk(self.groups, 1)[self.group] if self.groups > 1 else x for x in maps]
@@ -91,7 +94,8 @@ class _Route(nn.Module):
 class _Join(nn.Module):
     def __init__(self, how: Callable[[Tensor, Tensor], Tensor], act: nn.Module) -> None:
         super().__init__()
-        self.how, self.act = how, act
+        self.how = how
+        self.act = act
 
     def forward(self, x: Tensor, *others: Tensor) -> Tensor:
         for other in others:
@@ -110,16 +114,19 @@ def _add_leading(x: Tensor, other: Tensor) -> Tensor:
 class _Reorg(nn.Module):
     def __init__(self, kind: str, stride: int) -> None:
         super().__init__()
-        self.kind, self.stride = kind, stride
+        self.kind = kind
+        self.stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
-        (count, channels, rows, columns), s = x.shape, self.stride
+        count, channels, rows, columns = x.shape
+        s = self.stride
         if self.kind == "reorg":
             # YOLOv2 takes its input for a map with fewer channels and longer sides. Its weights have learnt that order.
             x = x.reshape(count, channels // s**2, rows, s, columns, s).permute(0, 3, 5, 1, 2, 4)
             return x.reshape(count, channels * s**2, rows // s, columns // s)
         offsets: Sequence[tuple[int, ...]] = list(itertools.product(range(s), repeat=2))
-        offsets = [offset[::-1] for offset in offsets] if self.kind == "focus" else offsets
+        if self.kind == "focus":
+            offsets = [offset[::-1] for offset in offsets]
         return torch.cat([x[..., row::s, column::s] for row, column in offsets], 1)
 
 
@@ -134,7 +141,8 @@ def _maxpool(size: int, stride: int, padding: int) -> nn.Module:
 
 
 def _module(step: Step, eps: float) -> nn.Module:
-    kind, settings = step.section.kind, step.settings
+    kind = step.section.kind
+    settings = step.settings
     act = _ACTIVATIONS[settings.get("activation", "linear")]()
     if kind == "convolutional":
         conv = nn.Conv2d(*settings["geometry"], bias=not settings["norm"])  # type: ignore[misc]

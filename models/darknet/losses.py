@@ -43,21 +43,26 @@ def encoded(xyxy: Tensor, priors: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def match(head: Head, rows: Rows, targets: Targets, also_above: float = 1.0) -> Matched:
-    """YOLOv4 adds each anchor whose IoU is above `also_above`. Of objects that want one row, the last has it."""
+    """Give each object the anchor of its cell that is most like it in shape.
+
+    YOLOv4 adds each anchor whose IoU is above `also_above`. Of objects that want one row, the last has it.
+    """
     centre, size = boxes.centre_and_size(targets.xyxy)
-    cells, start = [], 0
+    cells = []
+    start = 0
     for level, (height, width) in enumerate(rows.grids):
-        count, cell = head.per_cell(level), (centre / head.strides[level]).long()
+        count = head.per_cell(level)
+        cell = (centre / head.strides[level]).long()
         first = start + (cell[:, 1].clamp(0, height - 1) * width + cell[:, 0].clamp(0, width - 1)) * count
         cells.append(first[:, None] + torch.arange(count, device=first.device))
         start += height * width * count
-    offered = torch.cat(cells, 1)
-    fit = boxes.iou(*(boxes.about(0 * x, x) for x in (size[:, None], rows.priors[offered, 4:])))
-    best = fit == fit.amax(1, keepdim=True)
-    objects, which = (best | (fit > also_above)).nonzero(as_tuple=True)
+    candidates = torch.cat(cells, 1)
+    overlap = boxes.iou(*(boxes.about(0 * x, x) for x in (size[:, None], rows.priors[candidates, 4:])))
+    best = overlap == overlap.amax(1, keepdim=True)
+    objects, which = (best | (overlap > also_above)).nonzero(as_tuple=True)
     # No object loses its best row to one for which that is only an extra.
     rank = objects + len(size) * best[objects, which]
-    keys, row = (targets.picture[objects] * start + offered[objects, which]).unique(return_inverse=True)
+    keys, row = (targets.picture[objects] * start + candidates[objects, which]).unique(return_inverse=True)
     objects = torch.zeros_like(keys).scatter_reduce(0, row, rank, "amax") % max(len(size), 1)
     pixels = rows.grids[0][0] * rows.grids[0][1] * head.strides[0] ** 2
     area = (size[objects].prod(1) / pixels).clamp(1e-4, 1)
@@ -76,6 +81,7 @@ def background(rows: Rows, targets: Targets, below: float) -> Tensor:
 
 
 def averaged(sums: dict[str, Tensor], rows: Rows, matches: int) -> dict[str, Tensor]:
+    """Divide each loss by the number of matches, or by the number of pictures if that is larger."""
     return {name: total / max(matches, len(rows.box)) for name, total in sums.items()}
 
 
@@ -83,13 +89,17 @@ class Yolo:
     """YOLOv3's loss, and with `iou_loss` and `iou_thresh` YOLOv4's. The finest level's options hold for all."""
 
     def __init__(self, section: Section, head: Head) -> None:
-        self.head, self.overlap = head, _OVERLAPS.get(section.choice("iou_loss", ("mse", *_OVERLAPS), "mse"))
-        self.ignored, self.also = section.number("ignore_thresh", 0, 1, 0.5), section.number("iou_thresh", 0, 1, 1)
+        self.head = head
+        self.overlap = _OVERLAPS.get(section.choice("iou_loss", ("mse", *_OVERLAPS), "mse"))
+        self.ignored = section.number("ignore_thresh", 0, 1, 0.5)
+        self.also = section.number("iou_thresh", 0, 1, 1)
         self.gains = _gains(section, iou_normalizer=0.75, obj_normalizer=1, cls_normalizer=1)
 
     def __call__(self, rows: Rows, targets: Targets) -> dict[str, Tensor]:
         matched = match(self.head, rows, targets, self.also)
-        box, priors, logits = rows.box[matched.at], rows.priors[matched.at[1]], rows.logits[matched.at]
+        box = rows.box[matched.at]
+        priors = rows.priors[matched.at[1]]
+        logits = rows.logits[matched.at]
         if self.overlap:
             # Darknet steps the logits by the gradient for a box measured in pictures, which grows as the box shrinks.
             misfit = (1 - self.overlap(decoded(box, priors), matched.xyxy)) * matched.area.rsqrt()
@@ -112,13 +122,16 @@ class Region:
     """YOLOv2's loss: squared errors, and cross-entropy for the class. `chances` gives log probabilities."""
 
     def __init__(self, section: Section, head: Head, chances: Callable[[Tensor], Tensor]) -> None:
-        self.head, self.chances = head, chances
-        self.ignored, self.rescore = section.number("thresh", 0, 1, 0.5), section.flag("rescore")
+        self.head = head
+        self.chances = chances
+        self.ignored = section.number("thresh", 0, 1, 0.5)
+        self.rescore = section.flag("rescore")
         self.gains = _gains(section, coord_scale=1, object_scale=1, noobject_scale=1, class_scale=1)
 
     def __call__(self, rows: Rows, targets: Targets) -> dict[str, Tensor]:
         matched = match(self.head, rows, targets)
-        box, priors = rows.box[matched.at], rows.priors[matched.at[1]]
+        box = rows.box[matched.at]
+        priors = rows.priors[matched.at[1]]
         centre, size = encoded(matched.xyxy, priors)
         errors = (box[:, :2].sigmoid() - centre).square() + (box[:, 2:4] - size).square()
         weight = background(rows, targets, self.ignored) * self.gains[2]
@@ -137,13 +150,16 @@ class Detection:
     """YOLOv1's loss, all squared errors. A cell learns one object, with whichever of its boxes fits that best."""
 
     def __init__(self, section: Section, head: Head) -> None:
-        self.head, self.rescore = head, section.flag("rescore")
+        self.head = head
+        self.rescore = section.flag("rescore")
         self.gains = _gains(section, coord_scale=1, object_scale=1, noobject_scale=1, class_scale=1)
 
     def __call__(self, rows: Rows, targets: Targets) -> dict[str, Tensor]:
         # The anchors are all the whole picture, so an object matches every box of its cell.
-        matched, count = match(self.head, rows, targets), self.head.per_cell(0)
-        box, priors = rows.box[matched.at], rows.priors[matched.at[1]]
+        matched = match(self.head, rows, targets)
+        count = self.head.per_cell(0)
+        box = rows.box[matched.at]
+        priors = rows.priors[matched.at[1]]
         centre, size = encoded(matched.xyxy, priors)
         errors = (box[:, :4] - torch.cat((centre, (size / 2).exp()), 1)).square().sum(1)
         with torch.no_grad():
@@ -152,8 +168,10 @@ class Detection:
             merit = torch.where(overlap > 0, overlap, -errors).view(-1, count)
             best = merit.argmax(1) + count * torch.arange(len(merit), device=merit.device)
         at = (matched.at[0][best], matched.at[1][best])
-        weight, wanted = torch.full_like(rows.box[..., 4], self.gains[2]), torch.zeros_like(rows.box[..., 4])
-        weight[at], wanted[at] = self.gains[1], overlap[best] if self.rescore else 1
+        weight = torch.full_like(rows.box[..., 4], self.gains[2])
+        wanted = torch.zeros_like(rows.box[..., 4])
+        weight[at] = self.gains[1]
+        wanted[at] = overlap[best] if self.rescore else 1
         sums = {
             "box": self.gains[0] * errors[best].sum(),
             "objectness": (weight * (rows.box[..., 4] - wanted).square()).sum(),

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from edgewright.models.darknet import losses
-from edgewright.models.darknet.cfg import parse
+from edgewright.models.darknet.cfg import Section, parse
 from edgewright.models.darknet.layers import Flat, Layers
 from edgewright.models.darknet.plan import MAX_WEIGHTS, End, Plan, plan
 from edgewright.models.darknet.tree import Tree
@@ -45,30 +45,41 @@ def assemble(
     A `tree` for another number of classes is dropped, as when fine-tuning.
     """
     if cfg is None:
-        write(writer := Writer(backbone, classes, size, width))
-        made, backbone = plan(writer.sections, writer.given, ported), writer.backbone
+        writer = Writer(backbone, classes, size, width)
+        write(writer)
+        made = plan(writer.sections, writer.given, ported)
+        backbone = writer.backbone
     else:
-        made, backbone = plan(parse(cfg), ported=ported), None
+        made = plan(parse(cfg), ported=ported)
+        backbone = None
     first = made.ends[0].section
     hierarchy = Tree(tree) if len(tree) == classes and first.kind == "region" else None
     head, pixels, iou = _conventions(made, bool(hierarchy))
-    loss: Any
-    if first.kind == "region":
-        loss = losses.Region(first, head, hierarchy or partial(torch.log_softmax, dim=1))
-    elif head.kind == "yolov5":
-        loss = partial(ratios.loss, gains=(0.05, 0.7, 0.3) if ported else (0.05, 1.0, 0.5))
-    else:
-        loss = (losses.Yolo if first.kind == "yolo" else losses.Detection)(first, head)
+    loss = _loss(first, head, hierarchy, ported)
     cell = max((made.size[0] // step.shape.columns for step in made.needed if step.shape.columns > 1), default=1)
-    design = Design(head, loss, iou, max(made.size), first.kind == "detection", None if backbone else pixels, cell)
+    fixed = first.kind == "detection"
+    design = Design(head, loss, iou, max(made.size), fixed=fixed, pixels=None if backbone else pixels, multiple=cell)
     levels = [_level(end, classes, head.kind) for end in made.ends]
     trunk, neck = (backbone, Layers(made)) if backbone else (_Trunk(Layers(made)), nn.Identity())
     if hierarchy:
         return _Treed(hierarchy, trunk, neck, levels, design)
-    return (_Squared if design.fixed else Dense)(trunk, neck, levels, design)
+    if fixed:
+        return _Squared(trunk, neck, levels, design)
+    return Dense(trunk, neck, levels, design)
+
+
+def _loss(section: Section, head: Head, tree: Tree | None, ported: bool) -> Any:
+    if section.kind == "region":
+        return losses.Region(section, head, tree or partial(torch.log_softmax, dim=1))
+    if head.kind == "yolov5":
+        return partial(ratios.loss, gains=(0.05, 0.7, 0.3) if ported else (0.05, 1.0, 0.5))
+    if section.kind == "yolo":
+        return losses.Yolo(section, head)
+    return losses.Detection(section, head)
 
 
 def spec(made: Plan, names: Sequence[str] | None, tree: bool) -> Spec:
+    """The spec of a planned network. Without `names`, the classes get placeholders."""
     head, pixels, iou = _conventions(made, tree)
     return Spec(pixels, head, tuple(names or placeholders(made.ends[0].classes)), iou, () if names else ("names",))
 
@@ -77,7 +88,9 @@ def _conventions(made: Plan, tree: bool) -> tuple[Head, Input, float]:
     """The head, the input and the limit of NMS, as Darknet has them, or its PyTorch ports."""
     fit = "letterbox" if made.ported or made.net.flag("letter_box") else "stretch"
     pixels = Input(*made.size, "rgb", std=(255.0,) * 3, fit=fit, fill=114 if made.ported else 127)
-    return replace(made.head, kind="yolov3") if tree else made.head, pixels, 0.65 if made.ported else 0.45
+    head = replace(made.head, kind="yolov3") if tree else made.head
+    iou = 0.65 if made.ported else 0.45
+    return head, pixels, iou
 
 
 def damping(inputs: int) -> float:
@@ -88,13 +101,20 @@ def damping(inputs: int) -> float:
 def _level(end: End, classes: int, kind: str) -> Level:
     """One joint layer becomes two, so that the classes can be resized, cut, or left to the host."""
     _, inputs, kernel, _ = end.last.stored["conv.weight"]
-    count, cells = len(end.anchors) // 2, end.cells
+    count = len(end.anchors) // 2
+    cells = end.cells
     if inputs * kernel**2 * count * cells * classes > MAX_WEIGHTS:
         raise end.section.error(f"with {classes} classes, it passes the limit of {MAX_WEIGHTS:,} weights")
     if end.section.kind == "detection":
         return _Connected(inputs, classes, count, cells)
-    # The odds of an object at the start. A squared error barely moves a sigmoid that is near zero.
-    odds = 8 / (640 / end.stride) ** 2 if kind == "yolov5" else math.exp(-2) if end.section.kind == "region" else 1 / 99
+    # These are the odds of an object when training starts.
+    if kind == "yolov5":
+        odds = 8 / (640 / end.stride) ** 2
+    elif end.section.kind == "region":
+        # A squared error barely moves a sigmoid that is near zero.
+        odds = math.exp(-2)
+    else:
+        odds = 1 / 99
     start = [0.0, 0.0, 0.0, 0.0, math.log(odds)] * count
     if end.implicit:
         return ImplicitLevel(inputs, classes, count, start)
@@ -121,7 +141,9 @@ class _Connected(Level):
         chances = Classifier(inputs, classes, cells)
         chances.bias = nn.Parameter(torch.full((cells * classes,), 1 / classes))
         super().__init__(Prediction(inputs, start * cells), chances, Flat())
-        self.count, self.side, self.damping = count, math.isqrt(cells), damping(inputs)
+        self.count = count
+        self.side = math.isqrt(cells)
+        self.damping = damping(inputs)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         flat = super().forward(x * self.damping)
@@ -143,6 +165,8 @@ class _Squared(Dense):
 
 
 class _Treed(Dense):
+    """YOLO9000, whose class logits go through a tree."""
+
     def __init__(self, tree: Tree, *parts: Any) -> None:
         super().__init__(*parts)
         self.tree = tree

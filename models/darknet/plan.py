@@ -12,8 +12,12 @@ from edgewright.runtime.errors import InputError
 from edgewright.runtime.spec import Head
 
 # YOLOv4-P7, the largest published form, has 287 million weights, and 1.3 billion values in its maps at 1536.
-MAX_WEIGHTS, MAX_VALUES, MAX_MAP, MAX_SIDE = 400_000_000, 2**33, 2**29, 4096
-_MAX_LEVELS, _MAX_ANCHORS = 8, 64
+MAX_WEIGHTS = 400_000_000
+MAX_VALUES = 2**33
+MAX_MAP = 2**29
+MAX_SIDE = 4096
+_MAX_LEVELS = 8
+_MAX_ANCHORS = 64
 
 
 @dataclass
@@ -38,6 +42,8 @@ class End:
 
 @dataclass
 class Plan:
+    """A checked cfg: each layer's shape and weights, and the heads. No tensor has been allocated for it."""
+
     net: Section
     steps: dict[int, Step]
     ends: list[End]
@@ -50,19 +56,25 @@ class Plan:
 
 
 def plan(sections: Sequence[Section], given: Sequence[Shape] = (), ported: bool = False) -> Plan:
-    """The first layers may stand for maps that a backbone has `given`. `ported` reads the cfg as YOLOR's code does."""
-    net, layers = sections[0], sections[1 + len(given) :]
+    """Check a cfg's sections against each other and against the limits of size.
+
+    The first layers may stand for maps that a backbone has `given`. `ported` reads the cfg as YOLOR's code does.
+    """
+    net = sections[0]
+    layers = sections[1 + len(given) :]
     width, height = (net.integer(key, 32, MAX_SIDE) for key in ("width", "height"))
     if net.integer("channels", 1, 3, 3) == 2:
         raise net.error("channels must be 3, or 1 for grey")
-    shapes, steps = {-1: Shape(3, height, width), **dict(enumerate(given))}, {}
+    shapes = {-1: Shape(3, height, width), **dict(enumerate(given))}
+    steps = {}
     weights = values = 0
     for section in layers:
         if ported and section.kind == "reorg":
             section = replace(section, kind="focus", options={"stride": "2"})
         made = steps[section.index] = step(section, shapes)
         shapes[section.index] = made.shape
-        weights, values = weights + sum(map(prod, made.stored.values())), values + prod(made.shape)
+        weights += sum(map(prod, made.stored.values()))
+        values += prod(made.shape)
         if weights > MAX_WEIGHTS:
             raise section.error(f"takes the network past the limit of {MAX_WEIGHTS:,} weights")
         if values > MAX_VALUES or prod(made.shape) > MAX_MAP:
@@ -83,12 +95,15 @@ def _end(section: Section, steps: dict[int, Step], shapes: dict[int, Shape]) -> 
     at = section.index - 1
     implicit: tuple[int, ...] = ()
     if kinds(at - 2, at) == ["shift_channels", "control_channels"]:
-        at, implicit = at - 1, (steps[at - 2].reads[1], steps[at].reads[1])
+        implicit = steps[at - 2].reads[1], steps[at].reads[1]
+        at -= 1
     wanted = "connected" if section.kind == "detection" else "convolutional"
     if kinds(at) != [wanted]:
         raise section.error(f"must follow a [{wanted}] layer")
-    last, feature = steps[at], at - 1 - bool(implicit)
-    if last.settings["activation"] not in ("linear", "logistic")[: 1 + section.flag("new_coords")]:
+    last = steps[at]
+    feature = at - 2 if implicit else at - 1
+    activations = ("linear", "logistic") if section.flag("new_coords") else ("linear",)
+    if last.settings["activation"] not in activations:
         raise last.section.error(f"its activation must be linear before [{section.kind}]")
     if section.kind != "detection":
         _, _, size, *rest = last.settings["geometry"]
@@ -134,7 +149,8 @@ def _layout(section: Section, classes: int, picture: Shape, grid: Shape) -> tupl
 def _needed(steps: dict[int, Step], ends: list[End]) -> list[Step]:
     own = {index for end in ends for index in range(end.feature + 1, end.section.index + 1)}
     own |= {index for index, made in steps.items() if not made.reads}
-    wanted, found = {end.feature: end.section for end in ends}, []
+    wanted = {end.feature: end.section for end in ends}
+    found = []
     for index in sorted(wanted.keys() | steps.keys(), reverse=True):
         if index in wanted and index in steps:
             if index in own:
@@ -152,7 +168,8 @@ def _head(ends: list[End], ported: bool) -> Head:
         if end.classes != ends[0].classes:
             raise end.section.error(f"has {end.classes} classes, but {ends[0].section} has {ends[0].classes}")
     spreads = tuple(end.section.number("scale_x_y", 0.5, 4, 1) for end in ends) if kind == "yolov3" else ()
-    strides, anchors = tuple(end.stride for end in ends), tuple(end.anchors for end in ends)
+    strides = tuple(end.stride for end in ends)
+    anchors = tuple(end.anchors for end in ends)
     return Head(kind, strides, anchors, spreads=spreads if set(spreads) - {1} else ())
 
 

@@ -9,6 +9,8 @@ from edgewright.models.darknet.writer import Writer
 
 
 class Form(NamedTuple):
+    """The widths, depths and anchors of one published size."""
+
     stem: str
     """How it reaches stride 2: through a `residual` block, a `partial` stage, or a `focus`."""
     widths: Sequence[int]
@@ -24,6 +26,7 @@ CSP_X = Form("residual", (80, 160, 320, 640, 1280), (1, 3, 10, 10, 5), 3, V4_ANC
 
 
 def write(w: Writer, form: Form, implicit: bool = False) -> None:
+    """Write a form's layers. `implicit` gives YOLOR's variant."""
     w.activation = "silu" if implicit else "mish"
     w.sections[0].options["letter_box"] = "1"
     maps = w.taps(form.widths[2:]) if w.backbone else _backbone(w, form)

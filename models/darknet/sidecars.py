@@ -16,6 +16,7 @@ _SAVED = re.compile(r"_(final|best|last|ema|\d+)$")
 
 
 def text_of(cfg: Path) -> str:
+    """A cfg's text, up to one character past the limit, so that `parse` can refuse a longer one."""
     # Only comments are ever more than ASCII, and they come in any encoding.
     with cfg.open(encoding="utf-8-sig", errors="replace") as stream:
         return stream.read(MAX_CHARACTERS + 1)
@@ -23,7 +24,8 @@ def text_of(cfg: Path) -> str:
 
 def namesakes(path: Path, *suffixes: str) -> list[Path]:
     """The files of these kinds whose names are nearest to this one's."""
-    files, stem = _listed(path, *suffixes), path.stem.casefold()
+    files = _listed(path, *suffixes)
+    stem = path.stem.casefold()
     for found in (
         [file for file in files if file.stem == path.stem],
         [file for file in files if file.stem.casefold() == stem],
@@ -45,8 +47,12 @@ def partner(path: Path, *suffixes: str) -> Path | None:
 
 
 def names(paths: list[Path], count: int) -> list[str] | None:
-    """From the namesake of one of the model's files, or else from whichever lists beside it have this many names."""
-    own = next(filter(None, (namesakes(path, ".names") for path in paths)), [])
+    """The class names, from the model's own .names file, or else from one beside it that has `count` names."""
+    own: list[Path] = []
+    for path in paths:
+        own = namesakes(path, ".names")
+        if own:
+            break
     lists = {file: read_names(str(file)) for file in own or _listed(paths[0], ".names")}
     fitting = {tuple(found): file for file, found in lists.items() if len(found) == count}
     if own and not fitting:

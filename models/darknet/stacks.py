@@ -22,6 +22,7 @@ def tiny(w: Writer, last_stride: int = 1) -> list[int]:
 
 
 def darknet19(w: Writer) -> list[int]:
+    """Darknet-19, or the writer's own backbone if it has one."""
     if w.backbone:
         return w.taps((256, 512, 1024))
     maps = [w.conv(32, 3)]
@@ -34,7 +35,8 @@ def darknet19(w: Writer) -> list[int]:
 
 def cross_stage(w: Writer, filters: int, count: int, inner: int = 0, transition: bool = True) -> int:
     """Halves the sides. One part of the channels goes through `count` residual blocks, and the other goes round."""
-    source, inner = w.conv(filters, 3, 2), inner or filters // 2
+    source = w.conv(filters, 3, 2)
+    inner = inner or filters // 2
     skip = w.conv(inner)
     w.conv(inner, at=source)
     w.residuals(filters // 2, inner, count)

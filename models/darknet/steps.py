@@ -24,6 +24,8 @@ _REFUSED = {
 
 
 class Shape(NamedTuple):
+    """The size of a feature map."""
+
     channels: int
     rows: int
     columns: int
@@ -34,6 +36,8 @@ class Shape(NamedTuple):
 
 @dataclass
 class Step:
+    """One checked layer: the layers that it reads, and the shape of its output."""
+
     section: Section
     reads: tuple[int, ...]
     shape: Shape
@@ -47,7 +51,7 @@ Shapes = Mapping[int, Shape]
 
 
 def step(section: Section, shapes: Shapes) -> Step:
-    """Given the shapes of the layers before it."""
+    """Check one section, given the output shapes of the layers before it."""
     if section.kind not in _RULES:
         raise section.error("this kind of layer is not supported")
     for key in _REFUSED.get(section.kind, "").split():
@@ -63,7 +67,7 @@ def _following(section: Section, shape: Shape, stored: Any = (), **settings: Any
     return Step(section, (section.index - 1,), shape, settings, dict(stored))
 
 
-def _slid(given: Shape, channels: int, size: int, stride: int, padding: int) -> Shape:
+def _after_kernel(given: Shape, channels: int, size: int, stride: int, padding: int) -> Shape:
     return Shape(channels, *((side + padding - size) // stride + 1 for side in given[1:]))
 
 
@@ -71,14 +75,15 @@ def _activation(section: Section, default: str = "logistic") -> str:
     return section.choice("activation", ACTIVATIONS, default)
 
 
-def _window(section: Section) -> tuple[int, int, int]:
+def _kernel_options(section: Section) -> tuple[int, int, int]:
     filters = section.integer("filters", 1, MAX_CHANNELS, 1)
     return filters, section.integer("size", 1, 31, 1), section.integer("stride", 1, 32, 1)
 
 
 def _convolutional(section: Section, given: Shape, _: Shapes) -> Step:
-    filters, size, stride = _window(section)
-    groups, dilation = section.integer("groups", 1, MAX_CHANNELS, 1), section.integer("dilation", 1, 32, 1)
+    filters, size, stride = _kernel_options(section)
+    groups = section.integer("groups", 1, MAX_CHANNELS, 1)
+    dilation = section.integer("dilation", 1, 32, 1)
     if given.channels % groups or filters % groups:
         raise section.error(f"{groups} groups do not divide its {given.channels} inputs and {filters} filters")
     dilation = dilation if size > 1 else 1
@@ -86,23 +91,25 @@ def _convolutional(section: Section, given: Shape, _: Shapes) -> Step:
     norm = section.flag("batch_normalize") or section.flag("cbn")
     vectors = [f"norm.{name}" for name in ("bias", "weight", "running_mean", "running_var")] if norm else ["conv.bias"]
     stored = {**dict.fromkeys(vectors, (filters,)), "conv.weight": (filters, given.channels // groups, size, size)}
-    shape = _slid(given, filters, (size - 1) * dilation + 1, stride, 2 * padding * dilation)
+    shape = _after_kernel(given, filters, (size - 1) * dilation + 1, stride, 2 * padding * dilation)
     geometry = (given.channels, filters, size, stride, padding * dilation, dilation, groups)
     return _following(section, shape, stored, geometry=geometry, norm=norm, activation=_activation(section))
 
 
 def _connected(section: Section, given: Shape, _: Shapes) -> Step:
-    inputs, outputs = prod(given), section.integer("output", 1, MAX_CHANNELS, 1)
+    inputs = prod(given)
+    outputs = section.integer("output", 1, MAX_CHANNELS, 1)
     stored = {"conv.bias": (outputs,), "conv.weight": (outputs, inputs, 1, 1)}
     return _following(section, Shape(outputs, 1, 1), stored, inputs=inputs, activation=_activation(section))
 
 
 def _local(section: Section, given: Shape, _: Shapes) -> Step:
-    filters, size, stride = _window(section)
+    filters, size, stride = _kernel_options(section)
     padding = section.integer("pad", 0, 1, 0)
     if padding and size != 3:
         raise section.error("pad=1 needs size=3")
-    shape, inputs = _slid(given, filters, size, stride, 2 * padding), given.channels * size**2
+    shape = _after_kernel(given, filters, size, stride, 2 * padding)
+    inputs = given.channels * size**2
     stored = {"bias": tuple(shape), "conv.weight": (prod(shape), inputs, 1, 1)}
     geometry = (inputs, size, stride, padding)
     return _following(section, shape, stored, geometry=geometry, activation=_activation(section))
@@ -112,7 +119,7 @@ def _maxpool(section: Section, given: Shape, _: Shapes) -> Step:
     stride = section.integer("stride", 1, 32, 1)
     size = section.integer("size", 1, 63, stride)
     padding = section.integer("padding", 0, size, size - 1) if size > 1 else 0
-    shape = _slid(given, given.channels, size, stride, padding)
+    shape = _after_kernel(given, given.channels, size, stride, padding)
     return _following(section, shape, size=size, stride=stride, padding=padding)
 
 
@@ -133,7 +140,7 @@ def _reorg(section: Section, given: Shape, _: Shapes) -> Step:
 
 def _sources(section: Section, key: str) -> tuple[int, ...]:
     numbers = section.integers(key, -MAX_LAYERS, MAX_LAYERS)
-    found = tuple(number + section.index * (number < 0) for number in numbers)
+    found = tuple(section.index + number if number < 0 else number for number in numbers)
     for number, index in zip(numbers, found):
         if not 0 <= index < section.index:
             raise section.error(f"{key}={number} is not a layer before it")
@@ -147,7 +154,8 @@ def _same_sides(section: Section, reads: tuple[int, ...], shapes: Shapes) -> Non
 
 
 def _route(section: Section, _: Shape, shapes: Shapes) -> Step:
-    reads, groups = _sources(section, "layers"), section.integer("groups", 1, MAX_CHANNELS, 1)
+    reads = _sources(section, "layers")
+    groups = section.integer("groups", 1, MAX_CHANNELS, 1)
     _same_sides(section, reads, shapes)
     if any(shapes[index].channels % groups for index in reads):
         raise section.error(f"{groups} groups do not divide the channels that it reads")

@@ -21,7 +21,8 @@ class Tree(nn.Module):
 
     def __init__(self, parents: Sequence[int]) -> None:
         super().__init__()
-        count, children = len(parents), defaultdict(list)
+        count = len(parents)
+        children = defaultdict(list)
         for node, parent in enumerate(parents):
             if not isinstance(parent, int) or not -1 <= parent < node:
                 raise InputError(f"in its tree, the parent of class {node} must be -1 or a class before it")
@@ -32,7 +33,8 @@ class Tree(nn.Module):
         numbers = {parent: number for number, parent in enumerate(children)}
         self.offspring = _Sets(list(children.values()), [numbers.get(node, len(numbers)) for node in range(count)])
         # Each jump doubles the length of the path that has been summed. The extra class stands above the roots.
-        above, self.jumps = [parent % (count + 1) for parent in (*parents, -1)], nn.ModuleList()
+        above = [count if parent == -1 else parent for parent in (*parents, -1)]
+        self.jumps = nn.ModuleList()
         while min(above) < count:
             self.jumps.append(_Pick(above))
             above = [above[node] for node in above]
@@ -70,7 +72,8 @@ class _Sets(nn.Module):
 
     def __init__(self, sets: Sequence[list[int]], reads: Sequence[int]) -> None:
         super().__init__()
-        by_size, blank = defaultdict(list), len(reads)
+        by_size = defaultdict(list)
+        blank = len(reads)
         for number, members in enumerate(sets):
             by_size[1 << (len(members) - 1).bit_length()].append(number)
         self.sizes = list(by_size)
@@ -82,7 +85,8 @@ class _Sets(nn.Module):
         self.spread = _Pick([places[number] for number in reads])
 
     def forward(self, x: Tensor, total: bool) -> Tensor:
-        x, results = _extended(x, _NEVER), []
+        x = _extended(x, _NEVER)
+        results = []
         for size, batch in zip(self.sizes, self.batches):
             values = batch(x).unflatten(1, (-1, size))
             most = values.amax(2)

@@ -22,17 +22,26 @@ _GREY = (0.299, 0.587, 0.114)
 
 
 def header_size(start: bytes) -> int:
-    """Of a .weights file: three version numbers, and a count of the pictures seen. 0 if this is no such file."""
+    """The bytes before the weights in a .weights file that starts so, or 0 if it is no such file.
+
+    They hold three version numbers, and a count of the pictures seen.
+    """
     major, minor, revision = struct.unpack("<3I", start[:12].ljust(12, b"\xff"))
-    return 0 if max(major, minor, revision) > 99 else 20 if 10 * major + minor >= 2 else 16
+    if max(major, minor, revision) > 99:
+        return 0
+    return 20 if 10 * major + minor >= 2 else 16
 
 
 def from_file(made: Plan, stream: IO[bytes]) -> Stored:
-    """The file has no names and no shapes, so its length is all that can be checked, and that comes first."""
+    """Read each layer's weights from a .weights file.
+
+    The file has no names and no shapes, so its length is all that can be checked, and that comes first.
+    """
     start = header_size(stream.read(12))
     if not start:
         raise InputError("the weights do not start with Darknet's version numbers")
-    left, last = stream.seek(0, io.SEEK_END) - start, made.net
+    left = stream.seek(0, io.SEEK_END) - start
+    last = made.net
     shapes = {index: _shapes(made, step) for index, step in made.steps.items()}
     whole = start + 4 * sum(math.prod(shape) for layer in shapes.values() for shape in layer.values())
     sizes = f"they have {left + start:,} bytes, and the cfg needs {whole:,}"
@@ -40,7 +49,8 @@ def from_file(made: Plan, stream: IO[bytes]) -> Stored:
         if not step.reads:
             raise step.section.error("a .weights file does not hold implicit vectors; give YOLOR's .pt file")
         left -= 4 * sum(map(math.prod, shapes[index].values()))
-        last = step.section if step.stored else last
+        if step.stored:
+            last = step.section
         if left < 0:
             raise InputError(f"the weights end in {last}: {sizes}")
     if left:
@@ -56,7 +66,7 @@ def _next(stream: IO[bytes], shape: tuple[int, ...]) -> Tensor:
 
 
 def from_port(made: Plan, weights: Mapping[str, Tensor]) -> Stored:
-    """From names such as `module_list.12.Conv2d.weight`."""
+    """Take each layer's weights from a state dict with names such as `module_list.12.Conv2d.weight`."""
     left = {name for name in weights if not name.endswith(("num_batches_tracked", "total_ops", "total_params"))}
     stored: Stored = {}
     for index, step in made.steps.items():
@@ -84,6 +94,7 @@ def _shapes(made: Plan, step: Step) -> dict[str, tuple[int, ...]]:
 
 
 def named(made: Plan, stored: Stored) -> dict[str, Tensor]:
+    """The state dict of the plan's network. Each output layer is split into boxes and classes."""
     for index, layer in stored.items():
         if (
             not all(x.isfinite().all() for x in layer.values())

@@ -18,6 +18,8 @@ _OVERLAP = 0.7
 
 
 class CenterNet(Keypoint):
+    """Turns each peak's size and offset into the four distances that the runtime decodes."""
+
     def ending(self, maps: list[Tensor]) -> list[Tensor]:
         logits, size, offset = maps
         half = size.relu() * 0.5
@@ -33,11 +35,14 @@ def build(backbone: Backbone, classes: int, width: int = 256) -> Keypoint:
 
 
 def loss(maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
+    """A focal loss on the heat map, and L1 losses on each centre's size and offset."""
     logits, sizes, offsets = maps
     centre, size = boxes.centre_and_size(targets.xyxy / STRIDE)
-    cells, count = keypoint.cells_of(centre, logits), max(size.numel(), 1)
+    cells = keypoint.cells_of(centre, logits)
+    count = max(size.numel(), 1)
     # The published radius: 0.27 of a square's side.
-    span, area = _OVERLAP * size.ceil().sum(1), size.ceil().prod(1)
+    span = _OVERLAP * size.ceil().sum(1)
+    area = size.ceil().prod(1)
     radius = (span.square() + 4 * _OVERLAP * (1 - _OVERLAP) * area).sqrt() - span
     return {
         "heat": keypoint.heat_loss(logits, targets, cells, radius),

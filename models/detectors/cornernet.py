@@ -14,7 +14,10 @@ from edgewright.models.parts.layers.basic import conv
 from edgewright.runtime.spec import Head
 
 BACKBONE = "hourglass"
-_CORNERS, _PAIRS, _TAG_DISTANCE, _OVERLAP = 100, 1000, 0.5, 0.3
+_CORNERS = 100
+_PAIRS = 1000
+_TAG_DISTANCE = 0.5
+_OVERLAP = 0.3
 
 
 def running_maximum(x: Tensor, axis: int, ahead: bool) -> Tensor:
@@ -22,10 +25,12 @@ def running_maximum(x: Tensor, axis: int, ahead: bool) -> Tensor:
 
     ONNX has no such operator. Each step here doubles how far the maximum reaches.
     """
-    side, reach = x.shape[axis], 1
+    side = x.shape[axis]
+    reach = 1
     while reach < side:
         padding = [0, 0] * (3 - axis) + ([0, reach] if ahead else [reach, 0])
-        x = torch.maximum(x, functional.pad(x.narrow(axis, reach * ahead, side - reach), padding))
+        shifted = x.narrow(axis, reach if ahead else 0, side - reach)
+        x = torch.maximum(x, functional.pad(shifted, padding))
         reach *= 2
     return x
 
@@ -35,10 +40,13 @@ class _Corner(nn.Module):
 
     def __init__(self, width: int, classes: int, ahead: bool) -> None:
         super().__init__()
-        self.ahead, half = ahead, (width + 1) // 2
+        self.ahead = ahead
+        half = (width + 1) // 2
         self.edges = nn.ModuleList(conv(width, half, 3) for _ in range(2))
-        self.pooled, self.direct = conv(half, width, 3, act=nn.Identity), conv(width, width, act=nn.Identity)
-        self.blend, self.branches = conv(width, width, 3), Branches(width, width, classes, [0.5, 0.5], [0.0])
+        self.pooled = conv(half, width, 3, act=nn.Identity)
+        self.direct = conv(width, width, act=nn.Identity)
+        self.blend = conv(width, width, 3)
+        self.branches = Branches(width, width, classes, [0.5, 0.5], [0.0])
 
     def forward(self, x: Tensor) -> list[Tensor]:
         down, across = (running_maximum(edge(x), axis, self.ahead) for axis, edge in zip((2, 3), self.edges))
@@ -51,8 +59,11 @@ class _Corners(nn.ModuleList):
 
 
 class CornerNet(Keypoint):
+    """Pairs the best corners inside the graph, so that the runtime gets finished boxes."""
+
     def ending(self, maps: list[Tensor]) -> list[Tensor]:
-        first, second = _best_corners(*maps[:3]), _best_corners(*maps[3:])
+        first = _best_corners(*maps[:3])
+        second = _best_corners(*maps[3:])
         score, label, x, y, tag = (values[:, :, None] for values in first)
         other_score, other_label, other_x, other_y, other_tag = (values[:, None] for values in second)
         fits = (label == other_label) & ((tag - other_tag).abs() < _TAG_DISTANCE) & (other_x > x) & (other_y > y)
@@ -64,7 +75,8 @@ class CornerNet(Keypoint):
             values.gather(1, index) for corners, index in ((first, one), (second, other)) for values in corners[2:4]
         ]
         score = products.sqrt().clamp(1e-3, 0.999)[:, None]
-        real, classes = score > 2e-3, torch.arange(maps[0].shape[1], device=score.device)[:, None]
+        real = score > 2e-3
+        classes = torch.arange(maps[0].shape[1], device=score.device)[:, None]
         logits = torch.where(real & (first[1].gather(1, one)[:, None] == classes), (score / (1 - score)).log(), NOTHING)
         return [torch.where(real, torch.stack(sides, 1) * STRIDE, 0.0)[..., None], logits[..., None]]
 
@@ -72,7 +84,8 @@ class CornerNet(Keypoint):
 def _best_corners(logits: Tensor, offsets: Tensor, tags: Tensor) -> list[Tensor]:
     """Score, class, x, y and tag of the highest peaks, each [picture, corner]."""
     _, classes, height, width = logits.shape
-    logits, count = keypoint.peaks(logits).flatten(2), min(_CORNERS, height * width)
+    logits = keypoint.peaks(logits).flatten(2)
+    count = min(_CORNERS, height * width)
     # The best peaks lie in the best cells, which are far fewer to sort.
     cells = logits.amax(1).topk(count).indices
     best, index = logits.gather(2, cells[:, None].expand(-1, classes, -1)).flatten(1).topk(count)
@@ -98,11 +111,14 @@ def build(backbone: Backbone, classes: int, width: int = 256) -> Keypoint:
 
 
 def loss(maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
+    """The losses of the heat maps and offsets, and those that pull an object's tags together and push others apart."""
     corners = (targets.xyxy / STRIDE).split(2, 1)
     size = (corners[1] - corners[0]).ceil()
     # How far both corners may move inwards, and still overlap the box enough.
     radius = (size.sum(1) - (size.sum(1).square() - 4 * (1 - _OVERLAP) * size.prod(1)).sqrt()) / 4
-    heat, offset, tags = [], [], []
+    heat = []
+    offset = []
+    tags = []
     for points, (logits, offsets, tag_map) in zip(corners, (maps[:3], maps[3:])):
         cells = keypoint.cells_of(points, logits)
         heat.append(keypoint.heat_loss(logits, targets, cells, radius))
@@ -110,7 +126,8 @@ def loss(maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
         offset.append(functional.smooth_l1_loss(found, points - cells, reduction="sum") / max(len(cells), 1))
         tags.append(keypoint.values_at(tag_map, targets, cells)[:, 0])
     together = targets.picture[:, None] == targets.picture
-    count, mean = together.sum(1), (tags[0] + tags[1]) / 2
+    count = together.sum(1)
+    mean = (tags[0] + tags[1]) / 2
     near = (1 - (mean[:, None] - mean).abs()).relu() * together.fill_diagonal_(False)
     return {
         "heat": heat[0] + heat[1],

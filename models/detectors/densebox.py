@@ -24,7 +24,10 @@ FORMS = {
 }
 # The side, in cells, of the objects that it learns: 50 pixels.
 _SIDE = 12.5
-_RADIUS, _MARGIN, _HARDEST, _BOX_WEIGHT = 0.3, 2, 0.01, 3
+_RADIUS = 0.3
+_MARGIN = 2
+_HARDEST = 0.01
+_BOX_WEIGHT = 3
 # Its score is fitted to 0 and 1 by least squares. This many logits lie between them, so the sigmoid keeps both ends.
 _SPAN = 12
 
@@ -47,7 +50,10 @@ class _DenseBox(Dense):
         for octave in octaves:
             rows, columns = (side // 4 for side in octave.shape[2:])
             maps += self.levels[0](joined[:, :, top : top + rows, left : left + columns])
-            top, left = (top + rows, left) if left else (0, columns)
+            if left:
+                top += rows
+            else:
+                left = columns
         return maps
 
 
@@ -97,10 +103,12 @@ def _assign(rows: Rows, targets: Targets) -> tuple[Tensor, Tensor, Tensor, Tenso
     An object is learnt by a disc of cells about its centre, on the octave where it is nearest to the standard size.
     """
     centre, size = boxes.centre_and_size(targets.xyxy)
-    point, stride = rows.priors[:, :2], rows.priors[:, 2]
+    point = rows.priors[:, :2]
+    stride = rows.priors[:, 2]
     octave = (size.prod(1).sqrt() / (4 * _SIDE)).log2().clamp(0, len(rows.grids) - 1)
     radius = _RADIUS * size.amin(1, keepdim=True)
-    near, owner = torch.zeros_like(rows.logits, dtype=torch.bool), torch.full_like(rows.box[..., 0], -1).long()
+    near = torch.zeros_like(rows.logits, dtype=torch.bool)
+    owner = torch.full_like(rows.box[..., 0], -1).long()
     for picture in targets.picture.unique():
         objects = (targets.picture == picture).nonzero()[:, 0]
         # Even the least object gets the cell of its centre.

@@ -28,18 +28,17 @@ class _Context(nn.Module):
         self.far = nn.ModuleList(nn.Conv2d(width, width // 4, 3, padding=step, dilation=step) for step in (3, 6))
 
     def forward(self, x: Tensor) -> Tensor:
-        near, whole = self.near(x).relu(), self.whole(functional.adaptive_avg_pool2d(x, 1)).relu()
+        near = self.near(x).relu()
+        whole = self.whole(functional.adaptive_avg_pool2d(x, 1)).relu()
         return torch.cat((near, *(layer(x).relu() for layer in self.far), whole.expand_as(near)), 1)
 
 
 class _Neck(nn.Module):
     def __init__(self, channels: tuple[int, ...], width: int) -> None:
         super().__init__()
-        self.pyramid, self.context, self.gate = (
-            rpn.Pyramid(channels, width),
-            _Context(width),
-            resnets.silent(width, 1),
-        )
+        self.pyramid = rpn.Pyramid(channels, width)
+        self.context = _Context(width)
+        self.gate = resnets.zero_conv(width, 1)
 
 
 class _Recursive(Region):

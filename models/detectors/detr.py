@@ -24,10 +24,13 @@ class _Layer(nn.Module):
 
     def __init__(self, width: int, heads: int, hidden: int, activation: str, dropout: float, decodes: bool) -> None:
         super().__init__()
-        self.attention, self.attention_norm = Attention(width, heads), nn.LayerNorm(width)
+        self.attention = Attention(width, heads)
+        self.attention_norm = nn.LayerNorm(width)
         if decodes:
-            self.cross, self.cross_norm = Attention(width, heads), nn.LayerNorm(width)
-        self.mlp, self.mlp_norm = FeedForward(width, hidden, activation), nn.LayerNorm(width)
+            self.cross = Attention(width, heads)
+            self.cross_norm = nn.LayerNorm(width)
+        self.mlp = FeedForward(width, hidden, activation)
+        self.mlp_norm = nn.LayerNorm(width)
         self.drop = nn.Dropout(dropout)
         for weight in self.parameters():
             if weight.ndim > 1:
@@ -42,6 +45,8 @@ class _Layer(nn.Module):
 
 
 class Detr(Query):
+    """The DETR network. Its arguments are the config that a checkpoint stores."""
+
     def __init__(
         self,
         backbone: Backbone,
@@ -69,11 +74,13 @@ class Detr(Query):
             nn.ModuleList(_Layer(width, heads, hidden, activation, dropout, decodes) for _ in range(layers))
             for (layers, heads, hidden), decodes in ((encoder, False), (decoder, True))
         )
-        self.slots, self.norm = nn.Parameter(torch.randn(queries, width)), nn.LayerNorm(width)
+        self.slots = nn.Parameter(torch.randn(queries, width))
+        self.norm = nn.LayerNorm(width)
         self.rows, self.columns = (
             nn.Parameter(torch.rand(_LEARNT_CELLS, width // 2)) if learnt_places else None for _ in range(2)
         )
-        self._renormed, self.frozen_norms = renormed, frozen_norms
+        self._renormed = renormed
+        self.frozen_norms = frozen_norms
 
     def check_size(self, width: int, height: int) -> None:
         super().check_size(width, height)
@@ -83,16 +90,22 @@ class Detr(Query):
 
     def queries(self, pixels: Tensor) -> list[Tensor]:
         features = self.projection(self.backbone(pixels)[-1])
-        memory, places = as_tokens(features), self._places(*features.shape[2:])
+        memory = as_tokens(features)
+        places = self._places(*features.shape[2:])
         for layer in self.encoder:
             memory = layer(memory, places)
         # Like the places, all that is done to these zeros before they meet the picture becomes a constant in export.
-        x, keys, found = self.slots.new_zeros(len(pixels), *self.slots.shape), memory + places, list[Tensor]()
+        x = self.slots.new_zeros(len(pixels), *self.slots.shape)
+        keys = memory + places
+        found: list[Tensor] = []
         for layer in self.decoder:
             x = layer(x, self.slots, (keys, memory))
-            x = self.norm(x) if self._renormed else x
+            if self._renormed:
+                x = self.norm(x)
             found.insert(0, x)
-        return [self.norm(x) for x in found[: None if self.training else 1]]
+        if not self.training:
+            found = found[:1]
+        return [self.norm(x) for x in found]
 
     def _places(self, rows: int, columns: int) -> Tensor:
         """[cell, channel]"""
@@ -110,4 +123,4 @@ class Detr(Query):
 
 
 def build(backbone: Backbone | None, classes: int, resnet: Mapping[str, Any] | None = None, **config: Any) -> Detr:
-    return Detr(backbone or resnets.resnet(**resnet or {}), classes, **config)
+    return Detr(backbone or resnets.resnet(**(resnet or {})), classes, **config)

@@ -19,12 +19,14 @@ FORMS = {"parts": {"parts": 8}, "root": {"parts": 0}}
 
 
 class Dpm(Mixtures):
+    """One mixture of deformable templates for each class."""
+
     def host(self, width: int, height: int) -> Host:
         return Host("dpm")
 
-    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
-        goals = [Goal(label) for label in range(len(lessons.spec.names))]
-        training = Training(lessons, np.arange(len(lessons)), goals, *self.limits)
+    def fit(self, data: TrainingData) -> Iterator[dict[str, float]]:
+        goals = [Goal(label) for label in range(len(data.spec.names))]
+        training = Training(data, np.arange(len(data)), goals, *self.limits)
         for loss in training.rounds():
             self.keep(training.models)
             yield {"svm": loss}

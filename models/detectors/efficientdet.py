@@ -64,7 +64,8 @@ def build(
         norms = [[bifpn.norm(width) for _ in range(levels)] for _ in convs]
         return retina.Tower(convs, norms, nn.SiLU(), nn.Sequential(bifpn.depthwise(width), last))
 
-    backbone, strides = three_maps(backbone), tuple(8 << level for level in range(levels))
+    backbone = three_maps(backbone)
+    strides = tuple(8 << level for level in range(levels))
     head = Head("retina", strides, tuple(tuple(round(x * stride, 3) for x in anchors) for stride in strides), 0.5)
     neck = bifpn.BiFPN(backbone.channels, width, levels, cells, weighted, tensorflow)
     return retina.Towered(backbone, neck, tower, Design(head, _loss, iou=0.5, size=size), width, classes, 1)

@@ -77,7 +77,10 @@ def build(
     samples: int = 512,
     frozen_norms: bool = False,
 ) -> Region:
-    """`norms` are the pyramid's. torchvision's `v2` has a deeper proposer, and convolutions in its box head."""
+    """Faster R-CNN on the backbone's chosen `maps`.
+
+    `norms` are the pyramid's. torchvision's `v2` has a deeper proposer, and convolutions in its box head.
+    """
     bounded(1024, width=width)
     bounded(4096, hidden=hidden, size=size)
     strides, pooled, sides = _LEVELS[maps]
@@ -87,10 +90,13 @@ def build(
         raise InputError("only mobilenetv3_expanded gives two maps at stride 32")
     backbone = _Coarse(backbone) if maps == "coarse" else _at(backbone, strides[:pooled])
     if maps == "one":
-        neck, inputs = nn.Identity(), backbone.channels[0]
+        neck = nn.Identity()
+        inputs = backbone.channels[0]
     else:
-        neck, inputs = rpn.Pyramid(backbone.channels, width, norms, strides[-1] == 64), width
+        neck = rpn.Pyramid(backbone.channels, width, norms, strides[-1] == 64)
+        inputs = width
     head = BoxHead(inputs, [hidden], classes, convs=4) if v2 else BoxHead(inputs, [hidden] * 2, classes)
-    network = Region(backbone, neck, rpn.Proposer(inputs, width, layout, 1 + v2), [head], size, samples)
+    proposer = rpn.Proposer(inputs, width, layout, depth=2 if v2 else 1)
+    network = Region(backbone, neck, proposer, [head], size, samples)
     network.frozen_norms = frozen_norms
     return network

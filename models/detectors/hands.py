@@ -20,12 +20,16 @@ from edgewright.runtime.spec import Host
 BACKBONE = "parts"
 FORMS = {"parts": {"parts": 6}}
 # The models are overconfident on pictures that they have learnt, so the second classifier gets others:
-# one in so many, if that makes the least, and no more than the most.
-_SHARE, _HELD = 5, (4, 100)
+# one in `_SHARE`, up to `_MOST_HELD`. If that is fewer than `_LEAST_HELD`, it gets none.
+_SHARE = 5
+_LEAST_HELD = 4
+_MOST_HELD = 100
 _SKIN_PICTURES = 1000
 
 
 class Proposals(Mixtures):
+    """Part models for the hand and for its surroundings, the colours of skin, and the second classifier."""
+
     def __init__(self, backbone: Backbone | None, components: int, parts: int) -> None:
         super().__init__(backbone, len(SURROUNDS), components, parts)
         for name, shape in LAYOUT.items():
@@ -34,14 +38,15 @@ class Proposals(Mixtures):
     def host(self, width: int, height: int) -> Host:
         return Host("hands")
 
-    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
-        order, count = lessons.random.permutation(len(lessons)), min(len(lessons) // _SHARE, _HELD[1])
-        held, own = np.split(order, [count if count >= _HELD[0] else 0])
-        training = Training(lessons, own, [Goal(0, surround) for surround in SURROUNDS], *self.limits)
-        skin = hands.skin_colours(lessons, own[:_SKIN_PICTURES])
+    def fit(self, data: TrainingData) -> Iterator[dict[str, float]]:
+        order = data.random.permutation(len(data))
+        count = min(len(data) // _SHARE, _MOST_HELD)
+        held, own = np.split(order, [count if count >= _LEAST_HELD else 0])
+        training = Training(data, own, [Goal(0, surround) for surround in SURROUNDS], *self.limits)
+        skin = hands.skin_colours(data, own[:_SKIN_PICTURES])
         for loss in training.rounds():
             self.keep(training.models, skin=skin, combination=hands.EVEN)
-            combination = hands.combination(Hands(lessons.spec, {}, self.tables()), lessons, held)
+            combination = hands.combination(Hands(data.spec, {}, self.tables()), data, held)
             self.keep(training.models, skin=skin, combination=combination)
             yield {"svm": loss}
 

@@ -37,8 +37,11 @@ class _U(nn.Module):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """A map for each scale, finest first."""
-        maps = [x, *(x := layer(x) for layer in self.down)]
-        outputs = [x := self.top(maps.pop())]
+        maps = [x]
+        for layer in self.down:
+            maps.append(layer(maps[-1]))
+        x = self.top(maps.pop())
+        outputs = [x]
         for lateral, blend in zip(self.laterals, self.blends):
             side = lateral(maps.pop())
             x = side + enlarged(x, side)
@@ -49,11 +52,14 @@ class _U(nn.Module):
 class _Neck(nn.Module):
     def __init__(self, channels: tuple[int, ...], width: int, modules: int, attention: bool) -> None:
         super().__init__()
-        self.fine, self.coarse = conv(channels[0], width, 3), conv(channels[-1], 2 * width)
+        self.fine = conv(channels[0], width, 3)
+        self.coarse = conv(channels[-1], 2 * width)
         self.base = conv(3 * width, width // 2)
-        self.chain = nn.ModuleList(_U(width // 2 + width * bool(index), width) for index in range(modules))
+        # Each module but the first also reads the finest map of the one before.
+        self.chain = nn.ModuleList(_U(width // 2 + (width if index else 0), width) for index in range(modules))
         joined = width * modules
-        narrow, widen = nn.Conv2d(joined, math.ceil(joined / 16), 1), nn.Conv2d(math.ceil(joined / 16), joined, 1)
+        narrow = nn.Conv2d(joined, math.ceil(joined / 16), 1)
+        widen = nn.Conv2d(math.ceil(joined / 16), joined, 1)
         self.gate = (
             nn.Sequential(nn.AdaptiveAvgPool2d(1), narrow, nn.ReLU(), widen, nn.Sigmoid()) if attention else None
         )

@@ -18,5 +18,6 @@ def build(backbone: Backbone, classes: int, mask_hidden: int = 0, **config: Any)
     network = faster_rcnn.build(backbone, classes, **config)
     width = network.proposer.inputs
     bounded(1024, mask_hidden=mask_hidden or width)
-    network.masks, network.masked = MaskHead(width, mask_hidden or width, classes, config.get("norms", False)), True
+    network.masks = MaskHead(width, mask_hidden or width, classes, config.get("norms", False))
+    network.masked = True
     return network

@@ -19,8 +19,8 @@ FORMS: dict[str, dict[str, Any]] = {"pro": {}}
 class Mtcnn(FaceNetworks):
     """The three networks, with their training procedure."""
 
-    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
-        return Trainer(self, lessons).rounds()
+    def fit(self, data: TrainingData) -> Iterator[dict[str, float]]:
+        return Trainer(self, data).rounds()
 
 
 def build(backbone: Backbone | None, classes: int, trained: bool = False, **options: Any) -> Mtcnn:

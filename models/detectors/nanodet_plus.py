@@ -34,7 +34,8 @@ class _Ghost(nn.Module):
     def __init__(self, inputs: int, outputs: int, act: nn.Module) -> None:
         super().__init__()
         half = outputs // 2
-        self.primary, self.cheap = gfl.leaky(inputs, half, act=act), gfl.leaky(half, half, 3, 1, half, act=act)
+        self.primary = gfl.leaky(inputs, half, act=act)
+        self.cheap = gfl.leaky(half, half, 3, 1, half, act=act)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.primary(x)
@@ -44,7 +45,8 @@ class _Ghost(nn.Module):
 class _Blend(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.ghost1, self.ghost2 = _Ghost(inputs, outputs, gfl.LEAKY), _Ghost(outputs, outputs, LINEAR)
+        self.ghost1 = _Ghost(inputs, outputs, gfl.LEAKY)
+        self.ghost2 = _Ghost(outputs, outputs, LINEAR)
         self.shortcut = separable(inputs, outputs, 5, layer=lambda *shape: gfl.leaky(*shape, act=LINEAR))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -74,6 +76,8 @@ class _Teacher(nn.Module):
 
 
 class NanoDetPlus(Dense):
+    """In training, the teacher's maps follow the deployed head's, and assign the labels for both."""
+
     teacher: nn.Module | None
 
     def maps(self, pixels: Tensor) -> list[Tensor]:

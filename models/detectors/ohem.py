@@ -8,7 +8,8 @@ from edgewright.models.detectors import faster_rcnn
 from edgewright.models.parts.backbone import Backbone
 from edgewright.models.region.skeleton import Region
 
-BACKBONE, FORMS = faster_rcnn.BACKBONE, faster_rcnn.FORMS
+BACKBONE = faster_rcnn.BACKBONE
+FORMS = faster_rcnn.FORMS
 
 
 def build(backbone: Backbone, classes: int, **config: Any) -> Region:

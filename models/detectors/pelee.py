@@ -26,7 +26,8 @@ class _Block(nn.Module):
 
 class _Neck(Extras):
     def __init__(self, inputs: tuple[int, ...]) -> None:
-        channels, blocks = list(inputs[1:]), []
+        channels = list(inputs[1:])
+        blocks = []
         for middle, stride, padding in ((256, 2, 1), (256, 2, 1), (128, 1, 0), (128, 1, 0))[len(channels) - 1 :]:
             blocks.append(multibox.extra(channels[-1], middle, _WIDTH, 3, stride, padding))
             channels.append(_WIDTH)

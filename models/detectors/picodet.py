@@ -36,7 +36,8 @@ class _Aligned(Level):
     def __init__(self, width: int, depth: int, classes: int) -> None:
         shared = nn.Sequential(*(separable(width, width, 5, layer=_layer) for _ in range(depth)))
         super().__init__(Prediction(width, [0.0] * 4 * BINS), Classifier(width, classes).rare(), shared)
-        self.gate, self.mix = nn.Conv2d(width, width, 1), _layer(width, width)
+        self.gate = nn.Conv2d(width, width, 1)
+        self.mix = _layer(width, width)
         self.align = nn.Sequential(_layer(width, 1, 5), _layer(1, 1, act=LINEAR))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:

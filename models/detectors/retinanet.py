@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from typing import Sequence
 
@@ -17,6 +16,7 @@ from edgewright.models.parts.limits import bounded
 from edgewright.models.parts.losses.matching import match
 from edgewright.models.parts.necks.pan import three_maps
 from edgewright.models.parts.necks.pyramids import Pyramid
+from edgewright.models.region import rpn
 from edgewright.runtime.spec import Head, tuples
 
 BACKBONE = "resnet50"
@@ -55,15 +55,15 @@ def build(
 
 
 def _anchors(stride: int) -> tuple[float, ...]:
-    """Rounded as in torchvision, whose weights expect it."""
+    """One level's nine anchors: three sizes in three shapes."""
     sides = [int(4 * stride * 2 ** (third / 3)) for third in range(3)]
-    roots = [math.sqrt(ratio) for ratio in (0.5, 1, 2)]
-    return tuple(2 * round(length / 2) for root in roots for side in sides for length in (side / root, side * root))
+    return rpn.anchors(sides)[0]
 
 
 def _loss(rows: Rows, targets: Targets, by_giou: bool) -> dict[str, Tensor]:
     matches = match(rows, targets, low=0.4, ties=True)
-    box, anchor = rows.box[matches.positive], matches.priors[:, 4:]
+    box = rows.box[matches.positive]
+    anchor = matches.priors[:, 4:]
     if by_giou:
         found = boxes.about(matches.priors[:, :2] + box[:, :2] * anchor, box[:, 2:].clamp(max=10).exp() * anchor)
         errors = 1 - boxes.giou(found, matches.xyxy)

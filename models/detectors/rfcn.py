@@ -36,7 +36,7 @@ class _Voting(Region):
         *_, middle, last = self.backbone(pixels)
         return [middle], self.neck(last)
 
-    def judged(self, stage: int, maps: list[Tensor], regions: Regions) -> tuple[Tensor, Tensor]:
+    def classify(self, stage: int, maps: list[Tensor], regions: Regions) -> tuple[Tensor, Tensor]:
         logits, deltas = (vote(x, regions.rois) for x in maps)
         return logits, deltas
 

@@ -19,9 +19,11 @@ _SCALES = (0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 1.0)
 def build(backbone: Backbone, classes: int, anchors: Sequence[Sequence[float]] = ()) -> Dense:
     design = multibox.design(320, (16, 32, 64, 320 / 3, 160, 320), _SCALES, (6,) * 6, iou=0.55)
     design = multibox.with_anchors(design, anchors)
-    channels, blocks = list(backbone.channels[1:]), []
+    channels = list(backbone.channels[1:])
+    blocks = []
     for width in (512, 512, 256, 256, 128)[len(channels) - 1 :]:
-        narrow, widen = conv(channels[-1], width // 2, act=nn.ReLU6), conv(width // 2, width, act=nn.ReLU6)
+        narrow = conv(channels[-1], width // 2, act=nn.ReLU6)
+        widen = conv(width // 2, width, act=nn.ReLU6)
         blocks.append(nn.Sequential(narrow, _depthwise(width // 2, 2), widen))
         channels.append(width)
     levels = [

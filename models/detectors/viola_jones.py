@@ -18,6 +18,8 @@ FORMS: dict[str, dict] = {"cascade": {}}
 
 
 class ViolaJones(Fitted):
+    """Holds a cascade's tables for the host program."""
+
     untrainable = (
         "a cascade is not trained here: `convert` one of OpenCV's, such as opencv:frontalface_default, or a file from "
         "opencv_traincascade; or, for a detector with no network, `train hog`"

@@ -35,7 +35,8 @@ def build(
 ) -> Dense:
     if layers:
         return described.detector(layers, classes, criteria.YOLOV8, _IOU)
-    (stem, *halved, top), (count,) = family.scaled((64, 128, 256, 512, 1024), width, widest), family.repeats([2], depth)
+    stem, *halved, top = family.scaled((64, 128, 256, 512, 1024), width, widest)
+    (count,) = family.repeats([2], depth)
     widths = [*halved[1:], top]
     # From size m up, every stage has the deeper block.
     light = _deep if width >= 1 else _light
@@ -63,6 +64,7 @@ def _deep(width: int) -> nn.Module:
 def _attention(width: int) -> nn.Module:
     heads = max(width // 64, 1)
     key = width // heads // 2
-    qkv, place = Conv(width, width + 2 * key * heads, act=LINEAR), Conv(width, width, 3, groups=width, act=LINEAR)
+    qkv = Conv(width, width + 2 * key * heads, act=LINEAR)
+    place = Conv(width, width, 3, groups=width, act=LINEAR)
     attention = blocks.Attention(qkv, Conv(width, width, act=LINEAR), place, heads, key)
     return blocks.PSABlock(attention, [Conv(width, 2 * width), Conv(2 * width, width, act=LINEAR)])

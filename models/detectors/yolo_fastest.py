@@ -54,7 +54,8 @@ def _backbone(w: Writer, times: int) -> int:
 
 
 def _separable(w: Writer, size: int, stride: int, filters: int) -> None:
-    channels, options = w.shapes[w.last].channels, {"batch_normalize": 1, "pad": 1}
+    channels = w.shapes[w.last].channels
+    options = {"batch_normalize": 1, "pad": 1}
     w.add("convolutional", filters=channels, groups=channels, size=size, stride=stride, activation="leaky", **options)
     w.add("convolutional", filters=filters, activation="linear", **options)
 

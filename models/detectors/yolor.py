@@ -34,4 +34,5 @@ def build(backbone: Backbone | None, classes: int, form: str = "csp", size: int 
 
 
 def write(w: Writer, form: str) -> None:
+    """Write the layers of one of `FORMS`."""
     scaled.write(w, _FORMS[form], implicit=True)

@@ -27,8 +27,10 @@ class _Layer(nn.Module):
 
     def __init__(self, width: int, heads: int, hidden: int, activation: str, epsilon: float, bias: bool) -> None:
         super().__init__()
-        self.attention_norm, self.attention = nn.LayerNorm(width, epsilon), Attention(width, heads, bias)
-        self.mlp_norm, self.mlp = nn.LayerNorm(width, epsilon), FeedForward(width, hidden, activation)
+        self.attention_norm = nn.LayerNorm(width, epsilon)
+        self.attention = Attention(width, heads, bias)
+        self.mlp_norm = nn.LayerNorm(width, epsilon)
+        self.mlp = FeedForward(width, hidden, activation)
 
     def forward(self, x: Tensor, wanted: slice) -> Tensor:
         normal = self.attention_norm(x)
@@ -37,6 +39,8 @@ class _Layer(nn.Module):
 
 
 class Yolos(Query):
+    """The YOLOS network. Its arguments are the config that a checkpoint stores."""
+
     def __init__(
         self,
         backbone: Backbone | None,
@@ -67,7 +71,8 @@ class Yolos(Query):
         self.first, self.slots, self.places = (_learnt(count, width) for count in (1, queries, 1 + cells + queries))
         self.mid_places = _learnt(layers - 1, *self.places.shape) if mid_places else None
         self.layers = nn.ModuleList(_Layer(width, heads, hidden, activation, epsilon, bias) for _ in range(layers))
-        self.norm, self._grid = nn.LayerNorm(width, epsilon), tuple(grid)
+        self.norm = nn.LayerNorm(width, epsilon)
+        self._grid = tuple(grid)
 
     def queries(self, pixels: Tensor) -> list[Tensor]:
         patches = self.projection(self.backbone(pixels)[-1])
@@ -78,7 +83,8 @@ class Yolos(Query):
             if index < len(tables):
                 x = x + self._resized(tables[index], patches.shape[2:])
             # Nothing reads the patches after the last layer.
-            x = layer(x, slice(-len(self.slots) if layer is self.layers[-1] else None, None))
+            wanted = slice(-len(self.slots), None) if layer is self.layers[-1] else slice(None)
+            x = layer(x, wanted)
         return [self.norm(x)]
 
     def _resized(self, places: Tensor, grid: Sequence[int]) -> Tensor:

@@ -28,7 +28,8 @@ def _tiny(w: Writer) -> None:
 
 
 def _write(w: Writer, spp: bool) -> None:
-    maps, above = w.taps(_WIDTHS) if w.backbone else _darknet53(w), None
+    maps = w.taps(_WIDTHS) if w.backbone else _darknet53(w)
+    above = None
     for source, width, anchors in zip(maps[::-1], _WIDTHS[::-1], _ANCHORS[::-1]):
         pooled = spp and above is None
         if pooled:

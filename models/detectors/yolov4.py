@@ -14,7 +14,8 @@ from edgewright.models.parts.backbone import Backbone
 BACKBONE = "cspnet"
 # Scaled-YOLOv4's forms are published under this name.
 FORMS = {"full": {}, "tiny": {"tiny": True, "size": 416}, **scaled_yolov4.FORMS}
-_WIDTHS, _SPREADS = (256, 512, 1024), (1.2, 1.1, 1.05)
+_WIDTHS = (256, 512, 1024)
+_SPREADS = (1.2, 1.1, 1.05)
 
 
 def build(backbone: Backbone | None, classes: int, tiny: bool = False, size: int = 608, **options: Any) -> Dense:
@@ -31,7 +32,8 @@ def _tiny(w: Writer) -> None:
         w.add("route", layers=whole, groups=2, group_id=1)
         first = w.conv(width // 2, 3)
         w.route(w.conv(width // 2, 3), first)
-        w.route(whole, fine := w.conv(width))
+        fine = w.conv(width)
+        w.route(whole, fine)
         w.pool()
     w.conv(512, 3)
     # As published, the smallest anchor goes unused.

@@ -26,10 +26,12 @@ def build(
     fused: bool = False,
     layers: dict[str, Any] | None = None,
 ) -> Dense:
-    loss, iou = (ratios.loss, 0.6) if (layers["anchors"] if layers else anchors) else (criteria.YOLOV8, 0.7)
+    anchored = bool(layers["anchors"] if layers else anchors)
+    loss, iou = (ratios.loss, 0.6) if anchored else (criteria.YOLOV8, 0.7)
     if layers:
         return described.detector(layers, classes, loss, iou)
-    widths, counts = family.scaled((64, 128, 256, 512, 1024), width), family.repeats((3, 6, 9, 3), depth)
+    widths = family.scaled((64, 128, 256, 512, 1024), width)
+    counts = family.repeats((3, 6, 9, 3), depth)
     if backbone is None:
         stages = [csp.c3(wide, wide, count) for wide, count in zip(widths[1:], counts)]
         backbone = family.staged(csp.Conv(3, widths[0], 6, 2), widths, stages)

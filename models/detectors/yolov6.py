@@ -21,7 +21,8 @@ FORMS = {
     "m": {"depth": 0.6, "width": 0.75, "share": 2 / 3},
     "l": {"depth": 1.0, "width": 1.0, "share": 0.5, "plain": True},
 }
-_IOU, _BINS = 0.65, 17
+_IOU = 0.65
+_BINS = 17
 
 
 def build(
@@ -39,7 +40,8 @@ def build(
     loss = criteria.YOLOV6[overlap]
     if layers:
         return described.detector(layers, classes, loss, _IOU)
-    widths, counts = family.scaled((64, 128, 256, 512, 1024), width), family.repeats((6, 12, 18, 6), depth)
+    widths = family.scaled((64, 128, 256, 512, 1024), width)
+    counts = family.repeats((6, 12, 18, 6), depth)
     layer, act = (Conv, SILU) if plain else (blocks.rep, RELU)
 
     def stage(inputs: int, outputs: int, count: int = counts[1]) -> nn.Module:
@@ -54,7 +56,8 @@ def build(
         backbone = family.staged(layer(3, widths[0], 3, 2), widths, stages, layer, taps=4)
     else:
         backbone = backbone.at(4, *backbone.strides)
-    deep, top = backbone.channels[-1], widths[-1]
+    deep = backbone.channels[-1]
+    top = widths[-1]
     pooling = spp(deep, top, act) if share else blocks.cross_spp(deep, top // 2, top, True, act)
     deeper = [layer(deep, deep, 3, 2)] if len(backbone.channels) < 4 else []
     neck = _neck(backbone.channels, widths[1:], [*deeper, pooling], stage)
@@ -64,10 +67,15 @@ def build(
 
 def _neck(given: Sequence[int], widths: Sequence[int], first: Sequence[nn.Module], stage: Maker) -> Table:
     """The coarsest map goes through `first`, which leaves it with the last of the widths."""
-    table, conv, width, passed = Table(len(given)), partial(Conv, act=RELU), widths[3], []
-    top = [table.add(layer) for layer in first][-1]
+    table = Table(len(given))
+    conv = partial(Conv, act=RELU)
+    width = widths[3]
+    passed = []
+    for layer in first:
+        top = table.add(layer)
     for level in (1, 0):
-        passed.append(table.add(conv(width, width := widths[level])))
+        passed.append(table.add(conv(width, widths[level])))
+        width = widths[level]
         sides = conv(given[level + 1], width), conv(given[level], width), conv(width, width, 3, 2)
         fusion = blocks.BiFusion(nn.ConvTranspose2d(width, width, 2, 2), *sides, conv(3 * width, width))
         table.add(fusion, -1, level + 1, level)

@@ -26,7 +26,9 @@ class _Writer:
     """Adds rows to a table, and keeps count of the widths of their maps."""
 
     def __init__(self, widths: Sequence[int], size: str) -> None:
-        self.table, self.widths, self.size = Table(len(widths)), list(widths), size
+        self.table = Table(len(widths))
+        self.widths = list(widths)
+        self.size = size
         self.act = nn.LeakyReLU(0.1, inplace=True) if size == "tiny" else SILU
 
     def add(self, layer: nn.Module, *sources: int, width: int = 0) -> int:
@@ -65,13 +67,16 @@ def build(
     stem = _SIZES[size][0]
     given = [stem * 8, stem * 16, stem * 32] if tiny else [stem * 16, stem * 32, stem * 32]
     backbone = backbone.widened(given) if backbone else _backbone(size, given)
-    neck, anchors = _neck(size, given), anchors or (family.ANCHORS if tiny else _ANCHORS)
+    neck = _neck(size, given)
+    anchors = anchors or (family.ANCHORS if tiny else _ANCHORS)
     levels = family.anchored([stem * 8, stem * 16, stem * 32], classes, anchors, implicit)
     return family.assembled(backbone, neck, levels, STRIDES, anchors, loss, _IOU, fused)
 
 
 def _backbone(size: str, given: list[int]) -> Tabled:
-    (stem, inners, _), write, tiny = _SIZES[size], _Writer([3], size), size == "tiny"
+    stem, inners, _ = _SIZES[size]
+    write = _Writer([3], size)
+    tiny = size == "tiny"
     x = 0
     for times, stride in [(2, 2), (4, 2)] if tiny else [(1, 1), (2, 2), (2, 1), (4, 2)]:
         x = write.conv(x, stem * times, 3, stride)
@@ -79,12 +84,14 @@ def _backbone(size: str, given: list[int]) -> Tabled:
         if index:
             x = write.add(nn.MaxPool2d(2), x) if tiny else write.halved(x, write.widths[x] // 2)
         x = write.elan(x, inner, inner, width, 1 if tiny else 2)
-        write.table.outputs += [x] if index else []
+        if index:
+            write.table.outputs.append(x)
     return Tabled(write.table, given)
 
 
 def _neck(size: str, given: list[int]) -> Table:
-    write, tiny = _Writer(given, size), size == "tiny"
+    write = _Writer(given, size)
+    tiny = size == "tiny"
     widths = [_SIZES[size][0] * times for times in (4, 8, 16)]
 
     def elan(source: int, level: int) -> int:
@@ -92,7 +99,8 @@ def _neck(size: str, given: list[int]) -> Table:
         return write.elan(source, first << level, inner << level, widths[level], step)
 
     if tiny:
-        beside, x = write.conv(2, widths[2]), write.conv(2, widths[2])
+        beside = write.conv(2, widths[2])
+        x = write.conv(2, widths[2])
         pools = [write.add(nn.MaxPool2d(side, 1, side // 2), x) for side in (5, 9, 13)]
         x = write.conv(write.add(Join(), *pools[::-1], x), widths[2])
         maps = [write.conv(write.add(Join(), x, beside), widths[2])]

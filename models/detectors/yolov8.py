@@ -32,7 +32,8 @@ def build(
 ) -> Dense:
     if layers:
         return described.detector(layers, classes, criteria.YOLOV8, _IOU)
-    widths, counts = family.scaled((64, 128, 256, 512, 1024), width, widest), family.repeats((3, 6, 6, 3), depth)
+    widths = family.scaled((64, 128, 256, 512, 1024), width, widest)
+    counts = family.repeats((3, 6, 6, 3), depth)
 
     def stage(inputs: int, outputs: int, count: int = counts[0], add: bool = False) -> blocks.C2f:
         return blocks.c2f(inputs, outputs, count, lambda w: Bottleneck(Conv(w, w, 3), Conv(w, w, 3), add))

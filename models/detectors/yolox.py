@@ -77,8 +77,10 @@ def _darknet(width: int, depth: int, wide: csp.Maker) -> Backbone:
 
 
 def loss(rows: Rows, targets: Targets) -> dict[str, Tensor]:
+    """YOLOX's losses for boxes, objectness and classes, on the rows that SimOTA assigns."""
     objects, cells, quality = simota(rows, targets)
-    picture, count = targets.picture[objects], len(cells)
+    picture = targets.picture[objects]
+    count = len(cells)
     overlap = boxes.iou(decoding.yolox(rows.box[picture, cells], rows.priors[cells]), targets.xyxy[objects])
     own = (torch.arange(count, device=cells.device), targets.labels[objects])
     sums = {

@@ -1,1 +1,1 @@
-"""Training MTCNN."""
+"""MTCNN's three networks, and their training."""

@@ -18,21 +18,23 @@ SHAPES = {"pnet": (1, 144, 160), "rnet": (16, 24, 24), "onet": (4, 48, 48)}
 
 
 class Net(nn.Module):
+    """One of the three networks. It gives face logits, box offsets and perhaps landmarks."""
+
     def __init__(self, convolutions: list[tuple[int, int, int]], dense: tuple[int, int] | None, values: int) -> None:
         """Each convolution has its channels, its kernel and the size of the pool after it, or 0."""
         super().__init__()
-        self.body, given = nn.Sequential(), 3
+        self.body = nn.Sequential()
+        given = 3
         for channels, kernel, pool in convolutions:
             self.body.extend([nn.Conv2d(given, channels, kernel), nn.PReLU(channels)])
-            self.body.extend([nn.MaxPool2d(pool, 2, ceil_mode=True)] if pool else [])
+            if pool:
+                self.body.append(nn.MaxPool2d(pool, 2, ceil_mode=True))
             given = channels
         if dense:
             self.body.extend([nn.Flatten(), nn.Linear(*dense), nn.PReLU(dense[1]), nn.Unflatten(1, (-1, 1, 1))])
         # It starts by seeing no faces, which spares the next network a flood of crops.
-        self.head, self.dense = (
-            Prediction(dense[1] if dense else given, [1.0] + [0.0] * 5 + [0.5] * (values - 6)),
-            dense,
-        )
+        self.head = Prediction(dense[1] if dense else given, [1.0] + [0.0] * 5 + [0.5] * (values - 6))
+        self.dense = dense
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
         values = self.head(self.body(pixels))
@@ -46,7 +48,8 @@ class FaceNetworks(Fitted):
 
     def __init__(self, options: Options, trained: bool) -> None:
         super().__init__(Input(_LIMIT, _LIMIT, "rgb", (127.5,) * 3, (128.0,) * 3), 0.7)
-        self.options, self.trained = options, trained
+        self.options = options
+        self.trained = trained
         self.pnet = Net([(10, 3, 2), (16, 3, 0), (32, 3, 0)], None, WIDTHS["pnet"])
         self.rnet = Net([(28, 3, 3), (48, 3, 3), (64, 2, 0)], (576, 128), WIDTHS["rnet"])
         self.onet = Net([(32, 3, 3), (64, 3, 3), (64, 3, 2), (128, 2, 0)], (1152, 256), WIDTHS["onet"])

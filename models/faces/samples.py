@@ -12,14 +12,20 @@ from edgewright.runtime.hosts.mtcnn import SIDES, regions, sizes, squares
 from edgewright.verify.metrics.coco import iou
 from edgewright.verify.metrics.truth import Truth
 
-NEGATIVE, POSITIVE, PART = 0, 1, 2
+NEGATIVE = 0
+POSITIVE = 1
+PART = 2
 """A part of a face teaches only where the box is."""
-_NEGATIVE_IOU, _PART_IOU, _POSITIVE_IOU = 0.3, 0.4, 0.65
+_NEGATIVE_IOU = 0.3
+_PART_IOU = 0.4
+_POSITIVE_IOU = 0.65
 _SHARES = {POSITIVE: 0.3, PART: 0.2}
 _MIRRORED = [1, 0, 2, 4, 3]
 
 
 class Samples(NamedTuple):
+    """Crops, each with its kind, its box offsets and its landmarks."""
+
     pixels: np.ndarray
     kinds: np.ndarray
     offsets: np.ndarray
@@ -28,6 +34,7 @@ class Samples(NamedTuple):
 
 
 def mirrored(truth: Truth, width: int) -> Truth:
+    """The labels of a mirrored picture. Left and right landmarks change places."""
     truth = truth.moved((-1, 1), (width, 0))
     landmarks = None if truth.landmarks is None else truth.landmarks[:, _MIRRORED]
     return truth._replace(xyxy=truth.xyxy[:, [2, 1, 0, 3]], landmarks=landmarks)
@@ -45,29 +52,35 @@ def sampled(name: str, sums: Sums, truth: Truth, hard: np.ndarray, count: int, r
     # Each half of a kind's crops comes from one of the two sources, as far as that has any.
     chances = np.where(np.arange(len(boxes)) < len(hard), 4 * count / max(len(hard), 1), 1)
     parts, seen = regions(boxes, sums.size)
-    boxes, chances = boxes[seen], chances[seen]
+    boxes = boxes[seen]
+    chances = chances[seen]
     # A last column stands for no face.
     overlaps = np.pad(iou(boxes, squares(faces.xyxy)), ((0, 0), (0, 1)))
-    best, others = overlaps.max(1), np.where(truth.crowd[:, None], truth.xyxy, squares(truth.xyxy))
+    best = overlaps.max(1)
+    others = np.where(truth.crowd[:, None], truth.xyxy, squares(truth.xyxy))
     masks = {
         POSITIVE: best >= _POSITIVE_IOU,
         PART: (best >= _PART_IOU) & (best < _POSITIVE_IOU),
         # A crop shows only what is inside the frame.
         NEGATIVE: (best < _NEGATIVE_IOU) & (iou(parts, others, truth.crowd).max(1, initial=0) < _NEGATIVE_IOU),
     }
-    order, chosen = np.argsort(random.exponential(1 / chances)), list[np.ndarray]()
+    order = np.argsort(random.exponential(1 / chances))
+    chosen: list[np.ndarray] = []
     for kind, mask in masks.items():
         room = round(_SHARES[kind] * count) if kind in _SHARES else count - sum(map(len, chosen))
         chosen.append(order[mask[order]][:room])
-    rows, kinds = np.concatenate(chosen), np.repeat(list(masks), list(map(len, chosen)))
-    boxes, nearest = boxes[rows], overlaps[rows].argmax(1)
+    rows = np.concatenate(chosen)
+    kinds = np.repeat(list(masks), list(map(len, chosen)))
+    boxes = boxes[rows]
+    nearest = overlaps[rows].argmax(1)
     points = np.full((len(faces.xyxy) + 1, len(ARCFACE), 2), np.nan)
     if faces.landmarks is not None:
         points[:-1] = faces.landmarks
     points = (points[nearest] + 1 - boxes[:, None, :2]) / sizes(boxes)[:, None]
     units = sizes(boxes)
     if name == "pnet":
-        boxes, units = np.hstack((boxes[:, :2] - 1 + units / WINDOW, boxes[:, 2:])), units * (1 - 1 / WINDOW)
+        boxes = np.hstack((boxes[:, :2] - 1 + units / WINDOW, boxes[:, 2:]))
+        units = units * (1 - 1 / WINDOW)
     offsets = (np.pad(faces.xyxy, ((0, 1), (0, 0)))[nearest] - boxes) / np.tile(units, 2)
     across, down = (spans(parts[rows, axis::2], SIDES[name]) for axis in range(2))
     pixels = sums.means(across, down) if len(rows) else np.zeros((0, SIDES[name], SIDES[name], 3), np.float32)
@@ -79,7 +92,8 @@ def _scattered(faces: np.ndarray, size: tuple[int, int], count: int, random: np.
     sides = WINDOW * (min(size) / WINDOW) ** random.random((count, 1))
     centres = sides / 2 + random.random((count, 2)) * (size - sides)
     if len(faces):
-        near, spread = faces[random.integers(len(faces), size=count)], random.choice((0.08, 0.15, 0.4), (count, 1))
+        near = faces[random.integers(len(faces), size=count)]
+        spread = random.choice((0.08, 0.15, 0.4), (count, 1))
         shifts = random.normal(0, spread, (count, 3))
         centres = np.vstack((centres, (near[:, :2] + near[:, 2:]) / 2 + shifts[:, :2] * sizes(near)))
         sides = np.vstack((sides, sizes(near)[:, :1] * np.exp(1.5 * shifts[:, 2:])))

@@ -22,51 +22,66 @@ from edgewright.runtime.hosts.base import Stage
 from edgewright.runtime.hosts.mtcnn import SIDES, Cascade
 from edgewright.verify.metrics.landmarks import has_five
 
-_BATCH, _ROUNDS = 8, 5
-# For each picture of a batch.
+_BATCH = 8
+_ROUNDS = 5
+# Each network gets this many crops from each picture of a batch.
 _CROPS = {"pnet": 128, "rnet": 24, "onet": 8}
-# From scratch, and from trained weights: the learning rate, and the least steps and epochs of a usual run.
-_RATES, _STEPS, _EPOCHS = (6e-3, 5e-4), (800, 150), (20, 5)
+# A usual run's learning rate, and its least steps and epochs.
+_FROM_SCRATCH = 6e-3, 800, 20
+_FINE_TUNING = 5e-4, 150, 5
 # What a missed face costs, against a false one. Later networks can undo only the second.
 _MISSES = {"pnet": 4.0, "rnet": 2.0, "onet": 1.0}
-# Of the learning rate. The first network is so narrow that it needs longer steps.
-_HASTE = {"pnet": 4, "rnet": 1, "onet": 1}
+# These multiply the learning rate. The first network is so narrow that it needs longer steps.
+_RATE_FACTORS = {"pnet": 4, "rnet": 1, "onet": 1}
 # An early cascade lets much through, and judging all of that would take longer than learning.
 _MINED = 256
 
 
 class Trainer:
-    def __init__(self, network: FaceNetworks, lessons: TrainingData) -> None:
-        self._network, self._lessons, self._random = network, lessons, lessons.random
-        truths = [x for index in lessons.indexes if (x := lessons.pictures.dataset.items[index].truth) is not None]
+    """Trains the cascade on crops, some random and some that it gets wrong."""
+
+    def __init__(self, network: FaceNetworks, data: TrainingData) -> None:
+        self._network = network
+        self._data = data
+        self._random = data.random
+        truths = [x for index in data.indexes if (x := data.pictures.dataset.items[index].truth) is not None]
         self._labelled = has_five(truths)
         if not self._labelled and any(truth.landmarks is not None for truth in truths):
-            lessons.log("the labelled points are not the eyes, the nose and the mouth's corners, so they are left out")
+            data.log("the labelled points are not the eyes, the nose and the mouth's corners, so they are left out")
         # Landmarks that have no labels would drift as the layers under them change, so they are held where they were.
         self._teacher = copy.deepcopy(network.onet) if network.options.landmarks else None
         network.options = replace(network.options, landmarks=network.options.landmarks or self._labelled)
-        network.settled |= {"landmarks": network.options.landmarks, "trained": True}
-        engines = pipeline(network, lessons.spec)
+        network.derived_config |= {"landmarks": network.options.landmarks, "trained": True}
+        engines = pipeline(network, data.spec)
         stages = {name: Stage(engines.engine(index).session()) for index, name in enumerate(SIDES)}
-        self._cascade = Cascade(lessons.spec, stages, {})
+        self._cascade = Cascade(data.spec, stages, {})
         self._hard: dict[tuple[int, bool], list[np.ndarray]] = {}
 
     def rounds(self) -> Iterator[dict[str, float]]:
-        """Hard crops are found anew in each round. A new cascade has none to give in the first."""
-        lessons, network, trained = self._lessons, self._network, self._network.trained
-        batch = lessons.settings.batch or _BATCH
-        steps = math.ceil(len(lessons) / batch)
-        usual = max(_EPOCHS[trained], math.ceil(_STEPS[trained] / steps))
-        rate = lessons.settings.lr or _RATES[trained]
-        optimisers = [Optimiser(getattr(network, name), rate * haste, False) for name, haste in _HASTE.items()]
-        history, finished, step = defaultdict(list), 0, 0
+        """Train, and yield the mean losses after each round.
+
+        Hard crops are found anew in each round. A new cascade has none to give in the first.
+        """
+        data = self._data
+        network = self._network
+        trained = self._network.trained
+        batch = data.settings.batch or _BATCH
+        steps = math.ceil(len(data) / batch)
+        usual_rate, least_steps, least_epochs = _FINE_TUNING if trained else _FROM_SCRATCH
+        usual = max(least_epochs, math.ceil(least_steps / steps))
+        rate = data.settings.lr or usual_rate
+        optimisers = [Optimiser(getattr(network, name), rate * factor, False) for name, factor in _RATE_FACTORS.items()]
+        history = defaultdict(list)
+        finished = 0
+        step = 0
         while True:
-            for numbers in np.array_split(self._random.permutation(len(lessons)), steps):
+            for numbers in np.array_split(self._random.permutation(len(data)), steps):
                 losses = self._losses(numbers, batch / len(numbers), trained or finished > 0)
                 network.zero_grad()
                 torch.stack(list(losses.values())).sum().backward()
-                before, lessons.epoch = lessons.done(usual), (step + 1) / steps
-                done = lessons.done(usual)
+                before = data.done(usual)
+                data.epoch = (step + 1) / steps
+                done = data.done(usual)
                 for optimiser in optimisers:
                     optimiser.step(step, schedule((before + done) / 2))
                 step += 1
@@ -86,7 +101,8 @@ class Trainer:
             pixels, kinds, offsets, points = (torch.from_numpy(np.concatenate(arrays)) for arrays in zip(*parts))
             pixels = pixels.permute(0, 3, 1, 2) * self._tints(len(pixels), 0.2).exp() + self._tints(len(pixels), 0.15)
             values = getattr(self._network, name)(pixels)[0].flatten(1)
-            costs, rows = torch.tensor((1, _MISSES[name])), kinds != PART
+            costs = torch.tensor((1, _MISSES[name]))
+            rows = kinds != PART
             losses[f"{name}_face"] = _mean(
                 functional.cross_entropy(values[rows, :2], kinds[rows], costs, reduction="none")
             )
@@ -106,10 +122,13 @@ class Trainer:
         return torch.from_numpy(light + 0.3 * cast).float()
 
     def _samples(self, number: int, repeats: float, mining: bool) -> list[Samples]:
-        frame, truth = self._lessons[number]
-        truth = truth if self._labelled else truth._replace(landmarks=None)
-        if flipped := bool(self._random.integers(2)):
-            frame, truth = frame[:, ::-1], mirrored(truth, frame.shape[1])
+        frame, truth = self._data[number]
+        if not self._labelled:
+            truth = truth._replace(landmarks=None)
+        flipped = bool(self._random.integers(2))
+        if flipped:
+            frame = frame[:, ::-1]
+            truth = mirrored(truth, frame.shape[1])
         self._cascade.sums.read(frame)
         if (number, flipped) not in self._hard:
             self._hard[number, flipped] = self._mined() if mining else [np.zeros((0, 4))] * len(SIDES)

@@ -29,13 +29,18 @@ class Backbone(nn.Module):
 
     def __init__(self, stages: Sequence[nn.Module], channels: Sequence[int], published: bool = True) -> None:
         super().__init__()
-        self.stages, self.channels = nn.ModuleList(stages), tuple(channels)
+        self.stages = nn.ModuleList(stages)
+        self.channels = tuple(channels)
         self.strides: tuple[int, ...] = STRIDES[: len(channels)]
         self.published = published
         """Whether there are pretrained weights."""
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return [x := stage(x) for stage in self.stages]
+        maps = []
+        for stage in self.stages:
+            x = stage(x)
+            maps.append(x)
+        return maps
 
     def at(self, *strides: int) -> Backbone:
         """The backbone to use in this one's place, for maps at just these strides. Nearly all have one at 4."""
@@ -58,7 +63,8 @@ class Backbone(nn.Module):
 
     def _keep(self, stride: int) -> None:
         count = sum(own <= stride for own in self.strides)
-        self.strides, self.channels = self.strides[:count], self.channels[:count]
+        self.strides = self.strides[:count]
+        self.channels = self.channels[:count]
 
     def _with_fine(self) -> Backbone:
         """Cut the first stage after its last layer at stride 4."""
@@ -66,7 +72,10 @@ class Backbone(nn.Module):
         x = next(self.parameters()).new_zeros(1, 3, 32, 32)
         with torch.no_grad():
             # Copies, so that the norms' statistics stay as they are.
-            shapes = [(x := copy.deepcopy(layer).eval()(x)).shape for layer in layers]
+            shapes = []
+            for layer in layers:
+                x = copy.deepcopy(layer).eval()(x)
+                shapes.append(x.shape)
         cut = max((index + 1 for index, shape in enumerate(shapes) if shape[2] == 8), default=0)
         if not cut:
             return self
@@ -87,7 +96,9 @@ class _View(Backbone):
 
     def __init__(self, of: Backbone, stages: list[nn.Module], channels: Sequence[int], strides: Sequence[int]) -> None:
         super().__init__(stages, channels, of.published)
-        self.strides, self.mean, self.std = tuple(strides), of.mean, of.std
+        self.strides = tuple(strides)
+        self.mean = of.mean
+        self.std = of.std
 
 
 class _Fine(_View):
@@ -136,7 +147,8 @@ class _Timm(Backbone):
         index = {stride: index for index, stride in enumerate(network.feature_info.reduction())}
         strides = tuple(stride for stride in strides if stride in index)
         super().__init__([network], [network.feature_info.channels()[index[stride]] for stride in strides], published)
-        self.strides, self._indexes = strides, [index[stride] for stride in strides]
+        self.strides = strides
+        self._indexes = [index[stride] for stride in strides]
         self._channels_last = getattr(network, "output_fmt", "NCHW") == "NHWC"
         self.mean, self.std = (tuple(round(255.0 * v, 4) for v in network.pretrained_cfg[k]) for k in ("mean", "std"))
 
@@ -159,6 +171,7 @@ class _Timm(Backbone):
 
 
 def from_timm(name: str, pretrained: bool, **options: Any) -> Backbone:
+    """One of timm's networks as a backbone. `options` go to `timm.create_model`."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     timm = require("timm", "train")
     # It warns that the classifier's weights go unused.
@@ -172,13 +185,14 @@ def from_timm(name: str, pretrained: bool, **options: Any) -> Backbone:
 
 
 def pytorchcv_layers(module: str, name: str, pretrained: bool) -> Any:
+    """The feature layers of one of pytorchcv's classifiers."""
     # Its downloader prints, and standard output is for results.
     with contextlib.redirect_stdout(sys.stderr):
         return getattr(require(f"pytorchcv.models.{module}", "train"), name)(pretrained=pretrained).features
 
 
 def rounding_up(backbone: Backbone) -> Backbone:
-    """With pools that have no padding working as Caffe's do, where 19 cells become 10."""
+    """Make the backbone's unpadded pools round up as Caffe's do, so that 19 cells become 10."""
     for layer in backbone.modules():
         if isinstance(layer, (nn.AvgPool2d, nn.MaxPool2d)) and not layer.padding:
             layer.ceil_mode = True

@@ -11,6 +11,7 @@ _TINY = 1e-7
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
+    """Intersection over union."""
     shared, union = _overlap(a, b)
     return shared / union
 
@@ -29,13 +30,15 @@ def diou(a: Tensor, b: Tensor) -> Tensor:
 def ciou(a: Tensor, b: Tensor) -> Tensor:
     """DIoU, less a cost for unlike shapes. Unlike torchvision's, it is finite for a box of no size."""
     first, second = (torch.atan(size[..., 0] / (size[..., 1] + _TINY)) for _, size in map(centre_and_size, (a, b)))
-    overlap, shape = iou(a, b), ((first - second) * (2 / math.pi)).square()
+    overlap = iou(a, b)
+    shape = ((first - second) * (2 / math.pi)).square()
     return overlap - _apart(a, b) - shape * (shape / (1 - overlap + shape + _TINY)).detach()
 
 
 def siou(a: Tensor, b: Tensor) -> Tensor:
     """IoU, less costs for unlike sides and for distance, which is dearer along an axis than along a diagonal."""
-    (centre, size), (other_centre, other_size) = centre_and_size(a), centre_and_size(b)
+    centre, size = centre_and_size(a)
+    other_centre, other_size = centre_and_size(b)
     shift = centre - other_centre
     # The sine of twice the shift's angle, with no arcsine, whose slope is infinite on the axes.
     slant = 2 * _area(shift).abs() / (shift.square().sum(-1) + _TINY)
@@ -45,10 +48,12 @@ def siou(a: Tensor, b: Tensor) -> Tensor:
 
 
 def about(centre: Tensor, size: Tensor) -> Tensor:
+    """Corners, from centres and sizes."""
     return torch.cat((centre - size / 2, centre + size / 2), -1)
 
 
 def centre_and_size(xyxy: Tensor) -> tuple[Tensor, Tensor]:
+    """Centres and sizes, from corners."""
     return (xyxy[..., :2] + xyxy[..., 2:]) / 2, xyxy[..., 2:] - xyxy[..., :2]
 
 

@@ -23,7 +23,7 @@ PUBLISHED = {"width": 4096, "dropout": 0.5, "size": 1000, "search": 500, "propos
 """The papers' sizes."""
 _NMS = 0.3
 
-Look = Callable[[Regions], Tensor]
+Pooler = Callable[[Regions], Tensor]
 """Gives the pooled features of regions."""
 
 
@@ -44,6 +44,8 @@ class Sizes:
 
 
 class Recipe(NamedTuple):
+    """How one of the three detectors is trained."""
+
     svm: bool
     """Whether SVMs and ridge regression then take the softmax's place."""
     backbone: bool
@@ -57,12 +59,15 @@ class Recipe(NamedTuple):
 
 
 class Proposed(Fitted):
+    """A network that classifies and refines the regions that selective search proposes."""
+
     on_device = True
 
     def __init__(self, backbone: Backbone, classes: int, bins: int, sizes: Sizes, recipe: Recipe) -> None:
         """The backbone gives one map, and a region has `bins` of its cells."""
         super().__init__(Input(sizes.size, sizes.size, "rgb", backbone.mean, backbone.std), _NMS, backbone)
-        self.recipe, self.options = recipe, rcnn.Options(sizes.search, sizes.proposals, recipe.svm)
+        self.recipe = recipe
+        self.options = rcnn.Options(sizes.search, sizes.proposals, recipe.svm)
         self.levelled = layers.Levelled(backbone.channels[0])
         kind = layers.Separate if recipe.svm else layers.Joint
         self.judge = kind(bins * backbone.channels[0], sizes.width, sizes.dropout, classes)
@@ -70,11 +75,12 @@ class Proposed(Fitted):
     def host(self, width: int, height: int) -> Host:
         return Host("rcnn", asdict(self.options))
 
-    def look(self, examples: Sequence[Example], course: ExampleSource) -> Look:
+    def pooler(self, examples: Sequence[Example], source: ExampleSource) -> Pooler:
+        """A function that gives the pooled features of regions in these examples."""
         raise NotImplementedError
 
     def _map(self, pixels: Tensor) -> Tensor:
         return self.levelled(self.backbone(pixels)[0])
 
-    def _pixels(self, frames: np.ndarray, course: ExampleSource) -> Tensor:
-        return normalised(torch.from_numpy(frames).to(self.levelled.mean.device), course.input)
+    def _pixels(self, frames: np.ndarray, source: ExampleSource) -> Tensor:
+        return normalised(torch.from_numpy(frames).to(self.levelled.mean.device), source.input)

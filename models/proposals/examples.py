@@ -20,10 +20,13 @@ from edgewright.runtime.hosts.rcnn import Options
 from edgewright.runtime.inference.nms import areas, intersections
 from edgewright.runtime.inference.pipeline import overlapped
 
-_MEMO_BYTES, _MOST_RESERVED = 2**30, 0.4
+_CACHE_BYTES = 2**30
+_MOST_RESERVED = 0.4
 
 
 class Example(NamedTuple):
+    """One training picture, with its objects and the regions that selective search found in it."""
+
     key: tuple[int, bool]
     """The picture's number, and whether it is mirrored."""
     frame: np.ndarray
@@ -36,33 +39,43 @@ class Example(NamedTuple):
 
 
 class ExampleSource:
-    def __init__(self, lessons: TrainingData, options: Options, device: torch.device) -> None:
-        self.lessons, self.input, self._options, self._device = lessons, lessons.spec.input, options, device
+    """Draws examples, caches each picture's search, and keeps track of the time budget."""
+
+    def __init__(self, data: TrainingData, options: Options, device: torch.device) -> None:
+        self.data = data
+        self.input = data.spec.input
+        self._options = options
+        self._device = device
         self._searched: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        self._memo: dict[tuple[int, bool], Tensor] = {}
-        self._held, self.reserved = 0, 0.0
+        self._cache: dict[tuple[int, bool], Tensor] = {}
+        self._held = 0
+        self.reserved = 0.0
 
     def elapsed(self) -> float:
         """The share of `--minutes` that is spent or reserved, or 0."""
-        return replace(self.lessons, epoch=0).done(1) + self.reserved
+        return replace(self.data, epoch=0).done(1) + self.reserved
 
     def reserve(self, network: Network) -> None:
         """Set time aside for the last validation, from what one picture takes."""
-        if self.lessons.settings.minutes:
-            detect, frame = pipeline(network, self.lessons.spec), self.lessons[0][0]
+        if self.data.settings.minutes:
+            detect = pipeline(network, self.data.spec)
+            frame = self.data[0][0]
             detect(frame[:1, :1], 1)
             start = self.elapsed()
             detect(frame, 1)
-            held_out = len(self.lessons.pictures.dataset) - len(self.lessons)
+            held_out = len(self.data.pictures.dataset) - len(self.data)
             self.reserved = min((self.elapsed() - start) * held_out, _MOST_RESERVED)
 
     def shuffled(self, mirror: bool = False) -> Iterator[Example]:
         """One pass. A picture is searched when it is first needed, so a short run does not wait for them all."""
-        random, count = self.lessons.random, len(self.lessons)
+        random = self.data.random
+        count = len(self.data)
         keys = zip(random.permutation(count).tolist(), ((random.random(count) < 0.5) & mirror).tolist())
         return overlapped(self._example, keys, cores())
 
     def labelled(self, examples: Sequence[Example]) -> tuple[sampling.Regions, Targets]:
+        """The examples' regions, each matched to an object or the background, and their objects."""
+
         def placed(values: np.ndarray) -> Tensor:
             return torch.from_numpy(values).to(self._device)
 
@@ -70,27 +83,28 @@ class ExampleSource:
         targets = Targets(*(placed(np.concatenate(part)) for part in zip(*boxes)))
         return sampling.labelled([placed(x.regions) for x in examples], targets), targets
 
-    def remembered(self, example: Example, compute: Callable[[Sequence[Example]], Tensor]) -> Tensor:
+    def cached(self, example: Example, compute: Callable[[Sequence[Example]], Tensor]) -> Tensor:
         """What layers that do not learn give for a picture. It is kept while there is room."""
-        if example.key in self._memo:
-            return self._memo[example.key]
+        if example.key in self._cache:
+            return self._cache[example.key]
         with torch.no_grad():
             value = compute([example])
         self._held += value.nbytes
-        if self._held <= _MEMO_BYTES:
-            self._memo[example.key] = value
+        if self._held <= _CACHE_BYTES:
+            self._cache[example.key] = value
         return value
 
     def _example(self, key: tuple[int, bool]) -> Example:
         number, mirrored = key
-        frame, truth = self.lessons[number]
+        frame, truth = self.data[number]
         frame, back = within(frame, self.input)
         xyxy = np.clip(truth.xyxy / np.tile(back, 2), 0, frame.shape[1::-1] * 2).astype(np.float32)
         if number not in self._searched:
             self._searched[number] = self._search(frame, xyxy[truth.crowd])
         regions, proposed = self._searched[number]
         solid = (xyxy[:, 2:] > xyxy[:, :2]).all(1) & ~truth.crowd
-        xyxy, regions = xyxy[solid], regions.astype(np.float32)
+        xyxy = xyxy[solid]
+        regions = regions.astype(np.float32)
         if mirrored:
             frame = np.ascontiguousarray(frame[:, ::-1])
             for boxes in (xyxy, regions):
@@ -103,5 +117,6 @@ class ExampleSource:
         # What lies mostly in a crowd is neither an object nor background.
         for crowd in crowds:
             outside = intersections(crowd, regions) < areas(regions) / 2
-            regions, proposed = regions[outside], proposed[outside]
+            regions = regions[outside]
+            proposed = proposed[outside]
         return regions.astype(np.int16), proposed

@@ -20,12 +20,14 @@ class Levelled(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.mean, self.gain = nn.Buffer(torch.zeros(channels)), nn.Buffer(torch.ones(channels))
+        self.mean = nn.Buffer(torch.zeros(channels))
+        self.gain = nn.Buffer(torch.ones(channels))
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean[:, None, None]) * self.gain[:, None, None]
 
     def measure(self, features: Tensor) -> None:
+        """Set the constants from a sample of pooled features."""
         variance, mean = torch.var_mean(features.view(-1, len(self.mean)), 0, correction=0)
         self.mean.copy_(mean)
         # A channel that is nearly silent in these few regions must not be blown up.
@@ -33,6 +35,7 @@ class Levelled(nn.Module):
 
 
 def flat(x: Tensor) -> Tensor:
+    """[region, channel, row, column] as one vector for each region, with channels last."""
     return x.permute(0, 2, 3, 1).flatten(1)
 
 
@@ -47,12 +50,15 @@ class Head(nn.Module):
 
     def __init__(self, features: int, width: int, dropout: float) -> None:
         super().__init__()
-        self.fc6, self.fc7, self.dropout = nn.Linear(features, width), nn.Linear(width, width), nn.Dropout(dropout)
+        self.fc6 = nn.Linear(features, width)
+        self.fc7 = nn.Linear(width, width)
+        self.dropout = nn.Dropout(dropout)
 
     def dense(self, pooled: Tensor) -> Tensor:
+        """The output of fc7."""
         return self.dropout(self.fc7(self.dropout(self.fc6(pooled).relu())).relu())
 
-    def taught(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+    def training_outputs(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
         """The logits and the deltas that back-propagation works on."""
         return self(pooled)
 
@@ -74,10 +80,11 @@ class Separate(Head):
     def __init__(self, features: int, width: int, dropout: float, classes: int) -> None:
         super().__init__(features, width, dropout)
         self.softmax = Classifier(width, classes, background=True)
-        self.svms, self.ridge = nn.Linear(width, classes), nn.Linear(features, 4 * classes)
+        self.svms = nn.Linear(width, classes)
+        self.ridge = nn.Linear(features, 4 * classes)
 
     def forward(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
         return self.svms(self.dense(pooled)), self.ridge(pooled)
 
-    def taught(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+    def training_outputs(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
         return self.softmax(self.dense(pooled)[:, :, None, None]).flatten(1), pooled.new_zeros(len(pooled), 4)

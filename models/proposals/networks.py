@@ -12,7 +12,7 @@ from torchvision.ops import roi_pool
 from edgewright.models.parts.backbone import Backbone
 from edgewright.models.parts.limits import bounded
 from edgewright.models.proposals import layers, tuning
-from edgewright.models.proposals.base import Look, Proposed, Recipe, Sizes
+from edgewright.models.proposals.base import Pooler, Proposed, Recipe, Sizes
 from edgewright.models.proposals.examples import Example, ExampleSource
 from edgewright.models.region.sampling import Regions
 from edgewright.models.staged import Stage
@@ -21,7 +21,8 @@ from edgewright.runtime.hosts import rcnn
 
 _CELL = 32
 # How many regions a graph takes at once.
-_CROPS, _POOLED = 25, 100
+_CROPS = 25
+_POOLED = 100
 
 
 class _Graph(nn.Module):
@@ -38,11 +39,15 @@ class _Graph(nn.Module):
 
 
 class _Trainable(Proposed):
-    def fit(self, lessons: TrainingData) -> Iterator[dict[str, float]]:
-        return tuning.rounds(self, ExampleSource(lessons, self.options, self.levelled.mean.device))
+    """Adds training, which itself needs `Proposed`."""
+
+    def fit(self, data: TrainingData) -> Iterator[dict[str, float]]:
+        return tuning.rounds(self, ExampleSource(data, self.options, self.levelled.mean.device))
 
 
 class Cropping(_Trainable):
+    """R-CNN: the backbone runs on each region's warped crop."""
+
     def __init__(self, backbone: Backbone, classes: int, crop: int, sizes: Sizes, recipe: Recipe) -> None:
         bounded(256, crop=crop)
         with torch.no_grad():
@@ -54,17 +59,19 @@ class Cropping(_Trainable):
         graph = _Graph(lambda x: self.judge(layers.flat(self._map(x))), **dict(self.named_children()))
         return {"crops": Stage(graph, (_CROPS, *self._shape), ("class", "box"))}
 
-    def look(self, examples: Sequence[Example], course: ExampleSource) -> Look:
+    def pooler(self, examples: Sequence[Example], source: ExampleSource) -> Pooler:
         def pooled(regions: Regions) -> Tensor:
             crops = np.empty((len(regions.xyxy), *self._shape), np.uint8)
             for row, (picture, xyxy) in enumerate(zip(regions.picture.tolist(), regions.xyxy.cpu().numpy())):
-                rcnn.warp(examples[picture].frame, xyxy[None], course.input, crops[row : row + 1])
-            return layers.flat(self._map(self._pixels(crops, course)))
+                rcnn.warp(examples[picture].frame, xyxy[None], source.input, crops[row : row + 1])
+            return layers.flat(self._map(self._pixels(crops, source)))
 
         return pooled
 
 
 class Pooling(_Trainable):
+    """SPP-Net and Fast R-CNN: the backbone runs once, and each region is pooled from its map."""
+
     padded = True
 
     def __init__(self, backbone: Backbone, classes: int, grid: int | None, sizes: Sizes, recipe: Recipe) -> None:
@@ -83,16 +90,16 @@ class Pooling(_Trainable):
             "head": Stage(head, pooled, ("class", "box"), pixels=False),
         }
 
-    def look(self, examples: Sequence[Example], course: ExampleSource) -> Look:
+    def pooler(self, examples: Sequence[Example], source: ExampleSource) -> Pooler:
         def convolved(some: Sequence[Example]) -> Tensor:
             # The runtime's own canvas, since some backbones average over all of it.
-            frames = np.empty((len(some), *_canvas(course.input.width, course.input.height)), np.uint8)
+            frames = np.empty((len(some), *_canvas(source.input.width, source.input.height)), np.uint8)
             for example, out in zip(some, frames):
-                rcnn.pad(example.frame, course.input, out)
-            return self.backbone(self._pixels(frames, course))[0]
+                rcnn.pad(example.frame, source.input, out)
+            return self.backbone(self._pixels(frames, source))[0]
 
         fixed = not (self.recipe.backbone or any(layer.training for layer in self.backbone.modules()))
-        maps = torch.cat([course.remembered(x, convolved) for x in examples]) if fixed else convolved(examples)
+        maps = torch.cat([source.cached(x, convolved) for x in examples]) if fixed else convolved(examples)
         maps = self.levelled(maps).contiguous()
         return lambda regions: self._flat(roi_pool(maps, regions.rois, self._grid, 1 / rcnn.STRIDE))
 

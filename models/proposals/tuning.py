@@ -16,57 +16,74 @@ from edgewright.models.region import sampling
 from edgewright.models.training.optimiser import schedule
 from edgewright.runtime.errors import InputError
 
-_REGIONS, _POSITIVE = 128, 0.25
-_RATE, _GENTLY, _FAN_IN = 2e-3, 0.15, 1024
+_REGIONS = 128
+_POSITIVE = 0.25
+_RATE = 2e-3
+# A pretrained backbone gets this share of the learning rate.
+_PRETRAINED_SHARE = 0.15
+_FAN_IN = 1024
 # The share of `--minutes` that SVMs and ridge regression get.
 _READOUT = 0.35
-# Validation is dear. It comes after this share of the usual epochs, then after twice as many, and so on; but not
-# shortly before the end, nor where it takes much of `--minutes`. Until the end, SVMs get only so many pictures.
-_FIRST_ROUND, _LAST_ROUND, _CHEAP, _GLIMPSE = 0.25, 0.7, 0.05, 32
+# Validation is slow, so it first comes after this share of the usual epochs, then after twice as many, and so on.
+_FIRST_ROUND = 0.25
+# Past this share of the run, only the final validation is made.
+_LAST_ROUND = 0.7
+# The same holds throughout, if one validation takes this share of `--minutes` or more.
+_CHEAP = 0.05
+# Until the end, the SVMs are fitted on only this many pictures.
+_INTERIM_PICTURES = 32
 _MEASURED = 8
 
 
-def rounds(network: Proposed, course: ExampleSource) -> Iterator[dict[str, float]]:
-    lessons, recipe = course.lessons, network.recipe
-    _measure(network.to(memory_format=torch.channels_last), course)  # type: ignore[call-overload]
-    course.reserve(network)
-    optimiser, examples = _optimiser(network, course), _endless(course)
-    count = min(lessons.settings.batch or recipe.pictures, len(lessons))
-    start = course.elapsed()
-    end = 1 - _READOUT * recipe.svm * max(1 - start, 0)
-    done, mark, seen, history = 0.0, _FIRST_ROUND * recipe.epochs, 0, []
+def rounds(network: Proposed, source: ExampleSource) -> Iterator[dict[str, float]]:
+    """Train the network, and yield its mean losses whenever it should be validated."""
+    data = source.data
+    recipe = network.recipe
+    _measure(network.to(memory_format=torch.channels_last), source)  # type: ignore[call-overload]
+    source.reserve(network)
+    optimiser = _optimiser(network, source)
+    examples = _endless(source)
+    count = min(data.settings.batch or recipe.pictures, len(data))
+    start = source.elapsed()
+    end = 1 - _READOUT * max(1 - start, 0) if recipe.svm else 1
+    done = 0.0
+    mark = _FIRST_ROUND * recipe.epochs
+    seen = 0
+    history = []
     while done < 1:
         network.train().backbone.train(recipe.norms)
-        losses = _losses(network, list(itertools.islice(examples, count)), course)
+        losses = _losses(network, list(itertools.islice(examples, count)), source)
         seen += count
-        lessons.epoch = seen / len(lessons)
-        done = max(lessons.done(recipe.epochs), (course.elapsed() - start) / max(end - start, 1e-9))
+        data.epoch = seen / len(data)
+        done = max(data.done(recipe.epochs), (source.elapsed() - start) / max(end - start, 1e-9))
         history.append({name: loss.item() for name, loss in losses.items()})
         if not math.isfinite(sum(history[-1].values())):
-            raise InputError(f"the loss is not finite in epoch {lessons.epoch:.1f}; give a lower --lr")
+            raise InputError(f"the loss is not finite in epoch {data.epoch:.1f}; give a lower --lr")
         optimiser.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
         nn.utils.clip_grad_norm_(network.parameters(), 10.0)
         for group in optimiser.param_groups:
             group["lr"] = group["peak"] * schedule(done)
         optimiser.step()
-        if done >= 1 or (lessons.epoch >= mark and done < _LAST_ROUND and course.reserved < _CHEAP):
+        if done >= 1 or (data.epoch >= mark and done < _LAST_ROUND and source.reserved < _CHEAP):
             if recipe.svm:
-                readout.fit(network.eval(), course, len(lessons) if done >= 1 else _GLIMPSE)
+                readout.fit(network.eval(), source, len(data) if done >= 1 else _INTERIM_PICTURES)
             yield {name: sum(step[name] for step in history) / len(history) for name in losses}
-            mark, history = mark * 2, []
+            mark = mark * 2
+            history = []
 
 
-def _endless(course: ExampleSource) -> Iterator[Example]:
+def _endless(source: ExampleSource) -> Iterator[Example]:
     while True:
-        yield from course.shuffled(mirror=True)
+        yield from source.shuffled(mirror=True)
 
 
-def _losses(network: Proposed, examples: Sequence[Example], course: ExampleSource) -> dict[str, Tensor]:
-    (regions, targets), look = course.labelled(examples), network.look(examples, course)
+def _losses(network: Proposed, examples: Sequence[Example], source: ExampleSource) -> dict[str, Tensor]:
+    regions, targets = source.labelled(examples)
+    pooler = network.pooler(examples, source)
 
     def errors(some: sampling.Regions) -> dict[str, Tensor]:
-        return sampling.errors(*network.judge.taught(look(some)), some, targets)
+        return sampling.errors(*network.judge.training_outputs(pooler(some)), some, targets)
 
     count = max(round(1 / _POSITIVE), _REGIONS // len(examples))
     if network.recipe.ohem:
@@ -78,7 +95,7 @@ def _losses(network: Proposed, examples: Sequence[Example], course: ExampleSourc
 
 
 @torch.no_grad()
-def _measure(network: Proposed, course: ExampleSource) -> None:
+def _measure(network: Proposed, source: ExampleSource) -> None:
     """Give statistics to layers that have none: a new network's levelling, and an untrained backbone's norms."""
     if (network.levelled.gain != 1).any():
         return
@@ -86,19 +103,20 @@ def _measure(network: Proposed, course: ExampleSource) -> None:
     momenta = [norm.momentum for norm in norms]
     for norm in norms:
         norm.train().momentum = 1.0
-    examples = list(itertools.islice(course.shuffled(), _MEASURED))
-    regions = sampling.at_random(course.labelled(examples)[0], _REGIONS // len(examples), _POSITIVE)
-    network.levelled.measure(network.look(examples, course)(regions))
+    examples = list(itertools.islice(source.shuffled(), _MEASURED))
+    regions = sampling.at_random(source.labelled(examples)[0], _REGIONS // len(examples), _POSITIVE)
+    network.levelled.measure(network.pooler(examples, source)(regions))
     for norm, momentum in zip(norms, momenta):
         norm.momentum = momentum
 
 
-def _optimiser(network: Proposed, course: ExampleSource) -> torch.optim.Optimizer:
+def _optimiser(network: Proposed, source: ExampleSource) -> torch.optim.Optimizer:
     """Adam, since Muon's products with fc6 would cost more than the rest of a step."""
-    settings, groups = course.lessons.settings, dict[float, list[Tensor]]()
-    gentle = _GENTLY if settings.pretrained and network.backbone.published else 0.5
+    settings = source.data.settings
+    groups: dict[float, list[Tensor]] = {}
+    backbone_share = _PRETRAINED_SHARE if settings.pretrained and network.backbone.published else 0.5
     for name, weights in network.named_parameters():
         # Adam moves every weight as far, so a layer with many inputs would move its output too far.
-        share = gentle if name.startswith("backbone.") else min(1, _FAN_IN / weights[0].numel())
+        share = backbone_share if name.startswith("backbone.") else min(1, _FAN_IN / weights[0].numel())
         groups.setdefault((settings.lr or _RATE) * share, []).append(weights)
     return torch.optim.AdamW([{"params": group, "peak": rate} for rate, group in groups.items()], fused=True)

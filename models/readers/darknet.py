@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from math import prod
 from pathlib import Path
 from typing import Mapping
@@ -36,7 +35,8 @@ _MILLIONS: dict[str, dict[str, float]] = {
 
 
 def read(file: File) -> Checkpoint | None:
-    path, suffix = file.path, file.path.suffix.lower()
+    path = file.path
+    suffix = file.path.suffix.lower()
     if file.start and (suffix == ".cfg" or re.match(rb"(\xef\xbb\xbf)?(\s|[#;].*\n)*\[net(work)?\]", file.start, re.I)):
         # Its own faults come before the lack of weights.
         parse(sidecars.text_of(path))
@@ -67,7 +67,8 @@ def _is_port(file: File) -> bool:
 def _paired(cfg: Path, file: File, other: Path) -> Checkpoint:
     """Errors name the `other` file, which the user did not."""
     try:
-        text, ported = sidecars.text_of(cfg), _is_port(file)
+        text = sidecars.text_of(cfg)
+        ported = _is_port(file)
         made = plan(parse(text), ported=ported)
         if ported:
             _check_decoding(made)
@@ -99,31 +100,36 @@ def _published(path: Path, given: Mapping[str, Tensor]) -> Checkpoint | None:
     """One of YOLOR's forms, for any classes. Its last vector has a gain for each channel of three anchors."""
     vectors = {name: value for name, value in given.items() if re.fullmatch(r"module_list\.\d{3}\.implicit", name)}
     classes = vectors[max(vectors)].numel() // 3 - 5 if vectors else 0
-    for name, form in yolor.FORMS.items() if classes > 0 else ():
-        with suppress(InputError):
-            yolor.write(writer := Writer(None, classes, form["size"], 1), name)
+    if classes <= 0:
+        return None
+    for name, form in yolor.FORMS.items():
+        try:
+            writer = Writer(None, classes, form["size"], 1)
+            yolor.write(writer, name)
             made = plan(writer.sections, ported=True)
             stored = weights.from_port(made, given)
-            break
-    else:
-        return None
-    usual = assuming(
-        spec(made, sidecars.names([path], classes), False), *NORMALISATION, "size", "anchors", "activation"
-    )
-    return Checkpoint(f"yolor-{name}", usual, weights.named(made, stored))
+        except InputError:
+            continue
+        usual = spec(made, sidecars.names([path], classes), False)
+        usual = assuming(usual, *NORMALISATION, "size", "anchors", "activation")
+        return Checkpoint(f"yolor-{name}", usual, weights.named(made, stored))
+    return None
 
 
 def _name(made: Plan, tree: bool) -> str:
     """That of the nearest published form. It is only a name: the cfg decides the layers and the loss."""
-    family, count = _family(made, tree), sum(prod(shape) for step in made.needed for shape in step.stored.values())
+    family = _family(made, tree)
+    count = sum(prod(shape) for step in made.needed for shape in step.stored.values())
     forms = _MILLIONS[family]
     return f"{family}-{min(forms, key=lambda form: abs(forms[form] - count / 1e6))}"
 
 
 def _family(made: Plan, tree: bool) -> str:
     end = made.ends[0]
-    if end.section.kind != "yolo":
-        return "yolo9000" if tree else "yolov2" if end.section.kind == "region" else "yolov1"
+    if end.section.kind == "detection":
+        return "yolov1"
+    if end.section.kind == "region":
+        return "yolo9000" if tree else "yolov2"
     if made.head.kind == "yolov5":
         return "yolor" if end.implicit else "scaled_yolov4"
     before = made.steps.get(end.feature - 1)

@@ -43,15 +43,16 @@ def read(file: File) -> Checkpoint | None:
         return None
     weights = renamed(file.weights, _RULES)
     # Some of its models differ in nothing that their weights show. Its training script records the name.
-    said = f"{file.tree.get('arch', '')} {file.path.name}".lower().replace("-", "_")
+    hints = f"{file.tree.get('arch', '')} {file.path.name}".lower().replace("-", "_")
     known = next((x for name, x in file.tensors.items() if name.endswith("anchors.boxes")), None)
-    form = _form(weights, "" if known is None else "d6", said)
+    form = _form(weights, "" if known is None else "d6", hints)
     tensorflow = "box.convs.0.1.bias" in weights
     backbone = FORMS[form]["backbone"].removeprefix("tf_")
     if tensorflow and not re.search(r"(?<!tf_)efficientdet_d[45]", str(file.tree.get("arch", ""))):
         backbone = f"tf_{backbone}"
     config: dict[str, Any] = {"backbone": backbone, "tensorflow": tensorflow}
-    anchors, (width, height) = per_anchor(weights, "box.last.1", 4), (FORMS[form]["size"],) * 2
+    anchors = per_anchor(weights, "box.last.1", 4)
+    width = height = FORMS[form]["size"]
     if known is not None:
         # Top, left, bottom and right of every anchor. The last is in the middle of the last cell.
         sizes = (known[:anchors, 2:] - known[:anchors, :2]).flip(1)
@@ -65,22 +66,24 @@ def read(file: File) -> Checkpoint | None:
     # It gives y before x, and height before width.
     reorder(weights, "box.last.1", anchors, 1, (1, 0, 3, 2))
     pixels = imagenet(width, height, "letterbox-top-left")
-    if re.search(r"efficientdet_d\d_ap(?![a-z])", said):
+    if re.search(r"efficientdet_d\d_ap(?![a-z])", hints):
         pixels = replace(pixels, mean=(127.5,) * 3, std=(127.5,) * 3, fill=0)
     count = per_anchor(file.weights, "class_net.predict.conv_pw", anchors)
     names = COCO_BY_ID[1:] if count == len(COCO_BY_ID) - 1 else count
-    assumed = (*NORMALISATION, "activation", *(("anchors", "size") if known is None else ()))
+    assumed = [*NORMALISATION, "activation"]
+    if known is None:
+        assumed += ["anchors", "size"]
     return checkpoint(f"efficientdet-{form}", weights, names, pixels, config, assumed=assumed)
 
 
-def _form(weights: dict[str, Tensor], fallback: str, said: str) -> str:
+def _form(weights: dict[str, Tensor], fallback: str, hints: str) -> str:
     width = len(weights.get("box.last.0.weight", ()))
     levels = sum(name.startswith("box.norms.0.") and name.endswith(".bias") for name in weights)
     forms = [name for name, form in FORMS.items() if (form["width"], form.get("levels", 5)) == (width, levels)]
     if not forms or "backbone.stages.0.blocks.0.0.se.conv_reduce.bias" not in weights:
         raise InputError("is one of effdet's models, but not EfficientDet d0 to d7x, which alone can be read")
     if len(forms) > 1:
-        forms = [form for form in forms if re.search(rf"(?<![a-z0-9]){form}(?![a-z0-9])", said)] or [fallback]
+        forms = [form for form in forms if re.search(rf"(?<![a-z0-9]){form}(?![a-z0-9])", hints)] or [fallback]
     if len(forms) > 1 or not forms[0]:
         raise InputError("EfficientDet d6 and d7 have the same layers but other anchors; put which in the file's name")
     return forms[0]

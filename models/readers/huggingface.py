@@ -20,7 +20,9 @@ from edgewright.runtime.spec import Head, Input, Spec
 from edgewright.verify.datasets.classes import COCO_BY_ID, placeholders
 
 SCHEME = "hf"
-_CONFIG, _PREPARATION, _WEIGHTS = "config.json", "preprocessor_config.json", ("model.safetensors", "pytorch_model.bin")
+_CONFIG = "config.json"
+_PREPARATION = "preprocessor_config.json"
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _KINDS = {"detr": transformers.detr, "yolos": transformers.yolos}
 # The least of the sizes that both were trained on, in the commonest shape of a picture.
 _WIDTH, _HEIGHT = 640, 480
@@ -28,7 +30,10 @@ _MAX_JSON = 2**24
 
 
 def fetch(name: str) -> Path:
-    """`org/model`, or `org/model@revision`. Only the two configurations and the weights are downloaded."""
+    """Download a model.
+
+    `org/model`, or `org/model@revision`. Only the two configurations and the weights are downloaded.
+    """
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     hub = require("huggingface_hub", "train")
     repository, _, revision = name.partition("@")
@@ -52,7 +57,7 @@ def fetch(name: str) -> Path:
 
 
 def _is_absent(error: Exception, hub: Any) -> bool:
-    """As against out of reach."""
+    """Whether the repository lacks the file, as against being out of reach."""
     missing = hub.errors.EntryNotFoundError
     return isinstance(error, missing) and not isinstance(error, hub.errors.LocalEntryNotFoundError)
 
@@ -74,12 +79,16 @@ def read(file: File) -> Checkpoint | None:
         if stored is None:
             raise InputError(f"has a {_CONFIG}, but neither {' nor '.join(_WEIGHTS)}")
         file = File(stored)
-    arch, options, weights = _KINDS["yolos" if "vit.layernorm.weight" in file.weights else "detr"](file.weights, config)
+    kind = "yolos" if "vit.layernorm.weight" in file.weights else "detr"
+    arch, options, weights = _KINDS[kind](file.weights, config)
     names, guessed = _names(config, weights)
     head = Head("detr", (1,), ((_WIDTH, _HEIGHT),))
     preparation = _json(folder / _PREPARATION)
     spec = Spec(_input(preparation), head, names, 1.0, guessed)
-    spec = assuming(spec, *(() if preparation else NORMALISATION), *(() if config else ("activation",)))
+    if not config:
+        spec = assuming(spec, "activation")
+    if not preparation:
+        spec = assuming(spec, *NORMALISATION)
     return Checkpoint(arch, spec, weights, config=options)
 
 

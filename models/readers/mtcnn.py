@@ -69,12 +69,11 @@ def _gathered(path: Path, given: dict[str, Weights]) -> dict[str, Weights]:
     if not given and not any(found.values()):
         return {}
     if missing := [_TITLES[net] for net, files in found.items() if not files]:
-        held = (
-            f"is MTCNN's {' and '.join(_TITLES[net] for net in given)}, and no"
-            if given
-            else "holds part of MTCNN, but no"
-        )
-        raise InputError(f"{held} {' or '.join(missing)}{' lies beside it' * bool(given)}; put all three in one folder")
+        lacking = " or ".join(missing)
+        if given:
+            held = " and ".join(_TITLES[net] for net in given)
+            raise InputError(f"is MTCNN's {held}, and no {lacking} lies beside it; put all three in one folder")
+        raise InputError(f"holds part of MTCNN, but no {lacking}; put all three in one folder")
     nets = dict(given)
     for net, files in found.items():
         first, *others = [other for other in files if given and _pattern(other) == _pattern(path)] or files

@@ -58,10 +58,12 @@ def read(file: File) -> Checkpoint | None:
     bins = len(weights.get("head.distribution_project.project", range(BINS)))
     if bins != BINS:
         raise InputError(f"head.distribution_project has {bins} bins, not {BINS}; export it to ONNX, and convert that")
-    for match in filter(None, [re.fullmatch(r"head\.gfl_cls\.(\d)\.(\w+)", name) for name in weights]):
-        joint = weights.pop(match[0])
-        for part, values in (("classes", joint[: -4 * BINS]), ("box", joint[-4 * BINS :])):
-            weights[f"levels.{match[1]}.{part}.{match[2]}"] = values
+    for name in list(weights):
+        if match := re.fullmatch(r"head\.gfl_cls\.(\d)\.(\w+)", name):
+            level, parameter = match.groups()
+            joint = weights.pop(name)
+            weights[f"levels.{level}.classes.{parameter}"] = joint[: -4 * BINS]
+            weights[f"levels.{level}.box.{parameter}"] = joint[-4 * BINS :]
     if scales := sorted(name for name in weights if name.startswith("aux_head.scales.")):
         weights["teacher.scales"] = torch.stack([weights.pop(name) for name in scales])
     classes, width = weights["levels.0.classes.weight"].shape[:2]

@@ -32,7 +32,7 @@ _MAX_MIB = 32
 
 
 def fetch(name: str) -> Path:
-    """Nothing is downloaded."""
+    """The path of a detector that comes with OpenCV. Nothing is downloaded."""
     contrib("CascadeClassifier")
     folder = getattr(getattr(cv2, "data", None), "haarcascades", None)
     files = sorted(Path(folder).glob("*.xml")) if folder else []

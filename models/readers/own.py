@@ -13,7 +13,8 @@ from edgewright.runtime.spec import Spec
 def read(file: File) -> Checkpoint | None:
     if KEY not in file.metadata:
         return None
-    facts, tensors = json.loads(file.metadata[KEY]), dict(file.tree)
+    facts = json.loads(file.metadata[KEY])
+    tensors = dict(file.tree)
     if facts["format"] not in range(1, FORMAT + 1):
         raise InputError(f"format {facts['format']} is newer than this edgewright reads; upgrade it")
     state = {name[len(STATE) :]: tensors.pop(name) for name in list(tensors) if name.startswith(STATE)}

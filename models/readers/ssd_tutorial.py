@@ -10,7 +10,8 @@ from edgewright.models.readers.common.published import NORMALISATION, checkpoint
 _VOC = """aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person pottedplant
 sheep sofa train tvmonitor"""
 _MAPS = ("4_3", "7", "8_2", "9_2", "10_2", "11_2")
-_GRIDS, _COUNTS = (38, 19, 10, 5, 3, 1), (4, 6, 6, 6, 4, 4)
+_GRIDS = (38, 19, 10, 5, 3, 1)
+_COUNTS = (4, 6, 6, 6, 4, 4)
 _SCALES = (0.1, 0.2, 0.375, 0.55, 0.725, 0.9, 1 / 0.9)
 _RATIOS = {4: (2, 0.5), 6: (2, 3, 0.5, 0.333)}
 # Where each block's first convolution lies in the backbone's two stages.

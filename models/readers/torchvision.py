@@ -76,7 +76,7 @@ _RESNETS = {
 
 
 def fetch(name: str) -> Path:
-    """Into torchvision's own cache."""
+    """Download a detector's published weights into torchvision's own cache."""
     if name.lower() not in NAMES:
         raise InputError(f"torchvision's detectors that can be read are {', '.join(NAMES)}")
     url = require("torchvision", "train").models.get_model_weights(name).DEFAULT.url
@@ -115,7 +115,8 @@ def _read(file: File) -> Checkpoint | None:
         config, anchors = _default_boxes(file, 300, [8, 16, 32, 64, 100, 300])
         names = _names(per_anchor(weights, "head.classification_head.module_list.0", anchors or 4) - 1, 1)
         return checkpoint("ssd300-vgg16_atrous", renamed(weights, _SSD300), names, _pixels(file, pixels), config)
-    if (last := weights.get("backbone.features.1.3.0.weight")) is None:
+    last = weights.get("backbone.features.1.3.0.weight")
+    if last is None:
         raise InputError("is torchvision's SSD, but on neither its VGG16 nor its MobileNetV3-Large")
     arch = f"ssdlite-mobilenetv3_{'reduced' if len(last) == 480 else 'expanded'}"
     pixels = _pixels(file, Input(320, 320, "rgb", (127.5,) * 3, (127.5,) * 3, "stretch"))
@@ -167,9 +168,10 @@ def _retinanet(file: File) -> Checkpoint:
 
 
 def _two_stage(file: File) -> Checkpoint:
-    weights, config = rcnn.carried(file)
+    weights, config = rcnn.translated(file)
     if f"{_STAGE}.0.conv2.weight" in weights:
-        form, short = _resnet(weights), 800
+        form = _resnet(weights)
+        short = 800
     else:
         # The two forms have the same weights, so only the name that torchvision gave the file tells them apart.
         form, short = ("mobilenet-320", 320) if "_320_" in file.path.name else ("mobilenet", 800)

@@ -27,24 +27,27 @@ def read(file: File) -> Checkpoint | None:
         model = model.model
     *rows, head = children(model.model).values()
     files.refuse_other_tasks(name(head))
-    path, reads = f"model.{len(rows)}", [_sources(row, index) for index, row in enumerate((*rows, head))]
+    path = f"model.{len(rows)}"
+    reads = [_sources(row, index) for index, row in enumerate((*rows, head))]
     strides = files.strides(head) if name(head) in ("Detect", "IDetect", "IAuxDetect") else []
     # Rows that only an auxiliary head reads are left out.
     needed = set(reads[-1][: len(strides)] or reads[-1])
     for index in reversed(range(len(rows))):
-        needed.update(reads[index] if index in needed else ())
+        if index in needed:
+            needed.update(reads[index])
     layers = {index: layer(row, f"model.{index}") for index, row in enumerate(rows) if index in needed}
     if not strides:
         raise unknown(head, path)
     anchors = _anchors(head, strides) if "m" in children(head) else []
-    seventh = bool(_V7_ONLY & set(kinds))
+    yolov7 = bool(_V7_ONLY & set(kinds))
     levels = [
-        _joint(head, path, level, len(anchors[level]) // 2, seventh) if anchors else _towers(head, path, level)
+        _joint(head, path, level, len(anchors[level]) // 2, yolov7) if anchors else _towers(head, path, level)
         for level in range(len(strides))
     ]
     order = sorted(range(len(strides)), key=strides.__getitem__)
     backbone, neck = _halves(layers, reads, [reads[-1][level] for level in order])
-    anchors, levels = [anchors[level] for level in order if anchors], [levels[level] for level in order]
+    anchors = [anchors[level] for level in order if anchors]
+    levels = [levels[level] for level in order]
     arch = _arch(kinds, next(iter(file.weights.values())), bool(anchors))
     return files.described(
         file, model, arch, head.nc, sorted(strides), anchors, backbone=backbone, neck=neck, levels=levels
@@ -62,7 +65,8 @@ def _sources(row: StandIn, index: int) -> list[int]:
 def _halves(layers: dict[int, Layer], reads: list[list[int]], outputs: list[int]) -> tuple[Layer, Layer]:
     """The neck starts where a map first goes up in size."""
     cut = next((index for index, row in layers.items() if row["kind"] in ("Upsample", "Transposed")), max(layers) + 1)
-    early, late = [index for index in layers if index < cut], [index for index in layers if index >= cut]
+    early = [index for index in layers if index < cut]
+    late = [index for index in layers if index >= cut]
     crossing = sorted({source for source in (*outputs, *(s for index in late for s in reads[index])) if source < cut})
 
     def table(inputs: list[int], rows: list[int], leaving: list[int]) -> Layer:
@@ -80,12 +84,12 @@ def _anchors(head: StandIn, strides: list[int]) -> list[list[float]]:
     return [(sides.float() * stride).flatten().tolist() for sides, stride in zip(head.anchors, strides)]
 
 
-def _joint(head: StandIn, path: str, level: int, anchors: int, seventh: bool) -> Layer:
+def _joint(head: StandIn, path: str, level: int, anchors: int, yolov7: bool) -> Layer:
     joint = files.last_weights(head.m._modules[str(level)], f"{path}.m.{level}")
     # Fusing leaves the implicit vectors in the file, after folding them in.
     implicit = "ia" in children(head) and "forward" not in vars(head)
     vectors = [getattr(head, key)._modules[str(level)].implicit for key in ("ia", "im") if implicit]
-    box, classes = files.split(joint, anchors, seventh, *vectors)
+    box, classes = files.split(joint, anchors, yolov7, *vectors)
     return {"kind": "Level", "box": files.prediction(box), "classes": files.classifier(classes, anchors)}
 
 
@@ -96,7 +100,8 @@ def _towers(head: StandIn, path: str, level: int) -> Layer:
         key = next((option for option in (key, f"one2one_{key}") if option in children(head)), "")
         if not key:
             raise unknown(head, path, " without its output layers")
-        tower, place = head._modules[key]._modules[str(level)], f"{path}.{key}.{level}"
+        tower = head._modules[key]._modules[str(level)]
+        place = f"{path}.{key}.{level}"
         *steps, last = children(tower)
         output = ending(files.last_weights(tower._modules[last], f"{place}.{last}"))
         found[role] = sequence(*(part(tower, place, step) for step in steps), output)
@@ -107,7 +112,9 @@ def _arch(kinds: list[str], stem: Tensor, anchored: bool) -> str:
     """The nearest published form. It decides the loss, and the file decides the layers."""
     size = _BY_STEM[min(_BY_STEM, key=lambda width: abs(width - len(stem)))]
     if anchored and _V7_ONLY & set(kinds):
-        return f"yolov7-{'tiny' if 'SP' in kinds else 'base' if len(stem) == 32 else 'x'}"
+        if "SP" in kinds:
+            return "yolov7-tiny"
+        return "yolov7-base" if len(stem) == 32 else "yolov7-x"
     if anchored or "C3" in kinds:
         return f"yolov5-{size}{'' if anchored else 'u'}"
     if "C3k2" in kinds:

@@ -37,15 +37,14 @@ _BRANCHES = [
 
 def read(file: File) -> Checkpoint | None:
     weights = {} if file.model else renamed(file.weights, [(r"^model\.", "")])
-    if not {"0.conv.weight", "0.conv.conv.weight"} & weights.keys() or not all(
-        re.match(r"\d+\.", key) for key in weights
-    ):
+    has_stem = "0.conv.weight" in weights or "0.conv.conv.weight" in weights
+    if not has_stem or not all(re.match(r"\d+\.", key) for key in weights):
         return None
     last = max(int(key.partition(".")[0]) for key in weights)
     head = {key.partition(".")[2]: weights.pop(key) for key in list(weights) if key.startswith(f"{last}.")}
     if any(key.startswith(("cv4.", "proto.", "linear.")) for key in head):
         raise InputError(
-            "this model gives masks, poses, angles or labels alone, and edgewright takes only upright boxes"
+            "this model gives masks, poses, angles or labels alone, and edgewright takes only axis-aligned boxes"
         )
     detector, sizes = _FORMS.get(last, ("", {}))
     size = sizes.get(len(weights.get("0.conv.weight", ())))
@@ -64,7 +63,8 @@ def read(file: File) -> Checkpoint | None:
         levels = _joint(head, len(config["anchors"][0]) // 2, detector == "yolov7", "fused" not in config)
         classes = len(levels["levels.0.classes.bias"]) * 2 // len(config["anchors"][0])
     else:
-        size += "u" * (detector == "yolov5")
+        if detector == "yolov5":
+            size += "u"
         classes, config["tower"] = head["cv3.0.2.weight"].shape[:2]
         levels = renamed(
             head, [(r"^dfl\..*", ""), (r"^cv2\.(\d)", r"levels.\1.box"), (r"^cv3\.(\d)", r"levels.\1.classes")]
@@ -81,11 +81,11 @@ def read(file: File) -> Checkpoint | None:
     return Checkpoint(f"{detector}-{size}", spec, weights, config=config)
 
 
-def _joint(head: dict[str, Tensor], anchors: int, seventh: bool, implicit: bool) -> dict[str, Tensor]:
+def _joint(head: dict[str, Tensor], anchors: int, yolov7: bool, implicit: bool) -> dict[str, Tensor]:
     weights: dict[str, Tensor] = {}
     for level in range(len(STRIDES)):
         joint = {key: head[f"m.{level}.{key}"] for key in ("weight", "bias")}
         vectors = [head.get(f"{key}.{level}.implicit") for key in ("ia", "im") if implicit]
-        for role, rows in zip(("box", "classes"), files.split(joint, anchors, seventh, *vectors)):
+        for role, rows in zip(("box", "classes"), files.split(joint, anchors, yolov7, *vectors)):
             weights |= {f"levels.{level}.{role}.{key}": value for key, value in rows.items()}
     return weights

@@ -15,20 +15,30 @@ def read(file: File) -> Checkpoint | None:
     if not model or not model.kind.startswith("yolov6."):
         return None
     kinds = {name(module) for _, module in modules(model)}
-    head, body = model.detect, model.backbone
+    head = model.detect
+    body = model.backbone
     if not name(body).startswith(("EfficientRep", "CSPBepBackbone")):
         raise unknown(body, "backbone")
     if "obj_preds" in children(head) or "seg_preds" in children(head):
         raise unknown(head, "detect", " with objectness or masks")
     strides = files.strides(head)
     rows = [(part(body, "backbone", key), [-1]) for key in children(body)]
-    taps = len(strides) + ("BiFusion" in kinds)
+    # BiFusion also reads the map that is finer than the finest level.
+    taps = len(strides) + 1 if "BiFusion" in kinds else len(strides)
     backbone = files.table(1, rows, list(range(len(rows) + 1))[-taps:])
     levels = [_level(head, str(level)) for level in range(len(strides))]
     stem = len(next(iter(file.weights.values())))
-    arch = "yolov6-" + ("n" if stem <= 16 else "s" if stem <= 32 else "m" if stem <= 48 else "l")
+    arch = f"yolov6-{_form(stem)}"
     neck = _neck(model.neck, len(strides), taps)
     return files.described(file, model, arch, head.nc, strides, [], backbone=backbone, neck=neck, levels=levels)
+
+
+def _form(stem: int) -> str:
+    """The nearest published size, by the width of the stem."""
+    for form, width in (("n", 16), ("s", 32), ("m", 48)):
+        if stem <= width:
+            return form
+    return "l"
 
 
 def _neck(neck: StandIn, levels: int, taps: int) -> Layer:

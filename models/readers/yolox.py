@@ -52,5 +52,6 @@ def read(file: File) -> Checkpoint | None:
     depth = sum(bool(re.fullmatch(r"backbone\.C3_p4\.m\.\d+\.conv1\.conv\.weight", name)) for name in weights)
     config = {"width": len(stem), "depth": depth, "depthwise": any(".dconv." in name for name in weights)}
     form = min(FORMS, key=lambda name: abs(FORMS[name]["width"] - len(stem)))
-    classes, assumed = len(weights["head.cls_preds.0.weight"]), ("color", *NORMALISATION, "activation")
+    classes = len(weights["head.cls_preds.0.weight"])
+    assumed = ("color", *NORMALISATION, "activation")
     return checkpoint(f"yolox-{form}", renamed(weights, _RULES), classes, config=config, assumed=assumed)

@@ -59,7 +59,8 @@ class BoxHead(nn.Module):
         super().__init__()
         self.convs = tower(width, convs, True)
         layers = [Dense(width * BINS**2, hidden[0]), *(nn.Linear(*pair) for pair in zip(hidden, hidden[1:]))]
-        self.dense, self.predictor = nn.ModuleList(layers), Predictor(hidden[-1], classes, shared)
+        self.dense = nn.ModuleList(layers)
+        self.predictor = Predictor(hidden[-1], classes, shared)
         unbiased(self.predictor.classes)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,7 +75,8 @@ class MaskHead(nn.Module):
 
     def __init__(self, width: int, hidden: int, classes: int, norms: bool) -> None:
         super().__init__()
-        self.convs, self.doubling = tower(width, 4, norms), nn.ConvTranspose2d(width, hidden, 2, 2)
+        self.convs = tower(width, 4, norms)
+        self.doubling = nn.ConvTranspose2d(width, hidden, 2, 2)
         self.logits = PerClass(hidden, classes, 1)
 
     def forward(self, x: Tensor) -> tuple[Tensor]:

@@ -17,7 +17,7 @@ _WIDE = 3
 
 
 def later_stages(backbone: Backbone) -> list[Any]:
-    """Those at strides 8, 16 and 32."""
+    """A ResNet's stages at strides 8, 16 and 32. Any other backbone is refused."""
     stages = [getattr(backbone.stages[0], f"layer{number}", [None]) for number in (2, 3, 4)]
     plain = all(type(stage[0]) in (BasicBlock, Bottleneck) for stage in stages)
     # Some have a blur in place of a stride.
@@ -27,19 +27,21 @@ def later_stages(backbone: Backbone) -> list[Any]:
 
 
 def dilate(stage: nn.Module) -> None:
-    """Take away its stride. The kernels after that still see what they saw."""
+    """Replace a stage's stride by dilation, so that its later kernels still see what they saw."""
     halved = False
     for layer in stage.modules():
         if isinstance(layer, nn.Conv2d):
             if halved and layer.kernel_size == (3, 3):
                 layer.dilation = layer.padding = 2, 2
-            halved, layer.stride = halved or layer.stride != (1, 1), (1, 1)
+            if layer.stride != (1, 1):
+                halved = True
+            layer.stride = 1, 1
         elif isinstance(layer, nn.AvgPool2d):
             layer.kernel_size = layer.stride = 1
 
 
-def silent(inputs: int, outputs: int, bias: float = 0.0, stride: Any = 1) -> nn.Conv2d:
-    """It starts as a constant, so that pretrained layers around it work as they did."""
+def zero_conv(inputs: int, outputs: int, bias: float = 0.0, stride: Any = 1) -> nn.Conv2d:
+    """A 1×1 convolution that starts as a constant, so that pretrained layers around it work as they did."""
     layer = nn.Conv2d(inputs, outputs, 1, stride)
     nn.init.zeros_(layer.weight)
     nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
@@ -51,7 +53,8 @@ class _Standardised(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.conv, self.difference = conv, nn.Parameter(torch.zeros_like(conv.weight))
+        self.conv = conv
+        self.difference = nn.Parameter(torch.zeros_like(conv.weight))
         for name, value in zip(("spread", "mean"), self._moments()):
             self.register_buffer(name, value.detach())
 
@@ -70,7 +73,9 @@ class _Standardised(nn.Module):
     def merged(self) -> nn.Module:
         pair: Any = _Each(copy.deepcopy(self.conv) for _ in range(2))
         for conv, (weight, dilation) in zip(pair, self._kernels()):
-            conv.weight, conv.dilation, conv.padding = nn.Parameter(weight), (dilation,) * 2, (dilation,) * 2
+            conv.weight = nn.Parameter(weight)
+            conv.dilation = (dilation,) * 2
+            conv.padding = (dilation,) * 2
         return pair
 
 
@@ -84,8 +89,9 @@ class Switchable(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.before, self.after = (silent(width, width) for width in (conv.in_channels, conv.out_channels))
-        self.switch, self.kernels = silent(conv.in_channels, 1, 1.0, conv.stride), _Standardised(conv)
+        self.before, self.after = (zero_conv(width, width) for width in (conv.in_channels, conv.out_channels))
+        self.switch = zero_conv(conv.in_channels, 1, 1.0, conv.stride)
+        self.kernels = _Standardised(conv)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.before(functional.adaptive_avg_pool2d(x, 1))
@@ -98,18 +104,23 @@ class Twice(Backbone):
     """A ResNet with switchable convolutions, and a copy of its later stages that also reads a pyramid."""
 
     def __init__(self, source: Backbone, width: int) -> None:
-        stages, source = later_stages(source), source.at(4, 8, 16, 32)
+        stages = later_stages(source)
+        source = source.at(4, 8, 16, 32)
         super().__init__([source], source.channels, source.published)
-        self.strides, self.mean, self.std = source.strides, source.mean, source.std
-        for block in (block for stage in stages for block in stage):
-            block.conv2 = Switchable(block.conv2)
+        self.strides = source.strides
+        self.mean = source.mean
+        self.std = source.std
+        for stage in stages:
+            for block in stage:
+                block.conv2 = Switchable(block.conv2)
         self.second = nn.ModuleList(copy.deepcopy(stages))
-        self.feedback = nn.ModuleList(silent(width, count) for count in self.channels[1:])
+        self.feedback = nn.ModuleList(zero_conv(width, count) for count in self.channels[1:])
 
     def forward(self, x: Tensor) -> list[Tensor]:
         return self.stages[0](x)
 
     def again(self, finest: Tensor, pyramid: list[Tensor]) -> list[Tensor]:
+        """The second pass: the maps that follow from the finest, with the pyramid fed back into each stage."""
         maps = [finest]
         for stage, feedback, level in zip(self.second, self.feedback, pyramid):
             first, *rest = stage.children()

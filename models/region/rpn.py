@@ -17,13 +17,16 @@ from edgewright.models.parts.layers.basic import Prediction
 from edgewright.models.region.heads import tower
 from edgewright.runtime.hosts.region import PROPOSAL_IOU, Options
 
-# An anchor learns an object from the first IoU, and the background below the second. So many of a picture's are
-# sampled, and at most this share of them are objects.
-_MATCHING = 0.7, 0.3, 256, 0.5
+# An anchor learns an object from this IoU, and the background below the next.
+_POSITIVE = 0.7
+_NEGATIVE = 0.3
+# This many of a picture's anchors are sampled, and at most this share of them are objects.
+_SAMPLES = 256
+_POSITIVE_SHARE = 0.5
 
 
 class Pyramid(FeaturePyramidNetwork):
-    """With `coarser`, it ends with every other cell of its last level."""
+    """torchvision's feature pyramid, on lists. With `coarser`, it ends with every other cell of its last level."""
 
     def __init__(self, channels: Sequence[int], width: int, norms: bool = False, coarser: bool = True) -> None:
         super().__init__(
@@ -44,25 +47,40 @@ def anchors(*levels: Sequence[float]) -> tuple[tuple[float, ...], ...]:
 
 
 class Proposer(nn.Module):
+    """The region proposal network. For each level it gives objectness logits and box deltas."""
+
     def __init__(self, inputs: int, width: int, layout: Options, depth: int = 1) -> None:
         super().__init__()
-        self.inputs, self.layout, count = inputs, layout, len(layout.anchors[0]) // 2
+        self.inputs = inputs
+        self.layout = layout
+        count = len(layout.anchors[0]) // 2
         self.convs = tower(width, depth, False, inputs)
-        self.objects, self.deltas = Prediction(width, [0.0] * count), Prediction(width, [0.0] * 4 * count)
+        self.objects = Prediction(width, [0.0] * count)
+        self.deltas = Prediction(width, [0.0] * 4 * count)
 
     def forward(self, levels: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         hidden = [self.convs(x) for x in levels]
         return [self.objects(x) for x in hidden], [self.deltas(x) for x in hidden]
 
-    def taught(
+    def propose_with_losses(
         self, pixels: Tensor, levels: list[Tensor], targets: Targets, count: int
     ) -> tuple[list[Tensor], dict[str, Tensor]]:
         """Up to `count` proposals for each picture, and the losses. torchvision's procedure is run on our layers."""
         logits, deltas = ([x.float() for x in maps] for maps in self(levels))
-        maker, halves = AnchorGenerator(), (torch.tensor(x).view(-1, 2) / 2 for x in self.layout.anchors)
+        maker = AnchorGenerator()
+        halves = (torch.tensor(x).view(-1, 2) / 2 for x in self.layout.anchors)
         maker.cell_anchors = [torch.cat((-half, half), 1) for half in halves]
-        limits = {"training": max(count, self.layout.candidates)}, {"training": count}
-        procedure = RegionProposalNetwork(maker, lambda _: (logits, deltas), *_MATCHING, *limits, PROPOSAL_IOU)
+        procedure = RegionProposalNetwork(
+            maker,
+            lambda _: (logits, deltas),
+            fg_iou_thresh=_POSITIVE,
+            bg_iou_thresh=_NEGATIVE,
+            batch_size_per_image=_SAMPLES,
+            positive_fraction=_POSITIVE_SHARE,
+            pre_nms_top_n={"training": max(count, self.layout.candidates)},
+            post_nms_top_n={"training": count},
+            nms_thresh=PROPOSAL_IOU,
+        )
         objects = [{"boxes": targets.xyxy[targets.picture == picture]} for picture in range(len(pixels))]
         with torch.autocast(pixels.device.type, enabled=False):
             pictures = ImageList(pixels, [pixels.shape[2:]] * len(pixels))

@@ -19,6 +19,8 @@ _ALIKE = 0.7
 
 
 class Regions(NamedTuple):
+    """The regions of a whole batch, each matched to an object or to the background."""
+
     picture: Tensor
     xyxy: Tensor
     labels: Tensor
@@ -33,6 +35,7 @@ class Regions(NamedTuple):
         return torch.cat((self.picture[:, None], self.xyxy), 1)
 
     def only(self, rows: Tensor) -> Regions:
+        """The regions at these indexes, or where this mask is true."""
         return Regions(*(x[rows] for x in self))
 
 
@@ -43,7 +46,8 @@ def labelled(proposals: Sequence[Tensor], targets: Targets, iou: float = 0.5) ->
     for picture, xyxy in enumerate(proposals):
         objects = (targets.picture == picture).nonzero()[:, 0]
         xyxy = torch.cat((xyxy, targets.xyxy[objects]))
-        overlap, labels = xyxy.new_zeros(len(xyxy)), objects.new_zeros(len(xyxy))
+        overlap = xyxy.new_zeros(len(xyxy))
+        labels = objects.new_zeros(len(xyxy))
         nearest = labels
         if len(objects):
             overlap, which = boxes.iou(targets.xyxy[objects, None], xyxy).max(0)
@@ -104,5 +108,5 @@ def errors(
 
 
 def mean(losses: dict[str, Tensor]) -> dict[str, Tensor]:
-    """0 if there were no regions."""
+    """Each loss's mean over the regions, or 0 if there were none."""
     return {name: x.sum() / max(len(x), 1) for name, x in losses.items()}

@@ -22,13 +22,17 @@ from edgewright.models.staged import Stage, Staged
 from edgewright.runtime.hosts.region import BINS, weights
 from edgewright.runtime.spec import Head, Host
 
-# Rows of one run. Where a floor leaves few proposals, a smaller run wastes less.
-_BOX_ROWS, _FEW_ROWS, _MASK_ROWS = 100, 25, 2
+# A head's graph takes this many regions at once. Where a floor leaves few proposals, fewer rows waste less.
+_BOX_ROWS = 100
+_FEW_ROWS = 25
+_MASK_ROWS = 2
 # For each stage of a cascade: the IoU from which a region is an object, and the weight of its losses.
 _CASCADE = (0.5, 1), (0.6, 0.5), (0.7, 0.25)
 
 
 class Region(Staged):
+    """A two-stage detector: a proposal network, and heads for each region."""
+
     def __init__(
         self,
         backbone: Backbone,
@@ -41,8 +45,11 @@ class Region(Staged):
         """A step of training learns from `samples` regions of each picture."""
         bounded(2048, samples=samples)
         super().__init__(backbone, Design(Head("boxes", (1,)), lambda *_: {}, 0.5, size, rate=2e-3))
-        self.neck, self.proposer, self.heads = neck, proposer, nn.ModuleList(heads)
-        self.layout, self._samples = proposer.layout, samples
+        self.neck = neck
+        self.proposer = proposer
+        self.heads = nn.ModuleList(heads)
+        self.layout = proposer.layout
+        self._samples = samples
         self.masks: MaskHead | None = None
         self.mining = False
         """OHEM: whether those regions are the hardest, and not a random choice."""
@@ -53,6 +60,7 @@ class Region(Staged):
         return levels, self.named(levels)
 
     def named(self, levels: list[Tensor]) -> dict[str, Tensor]:
+        """The levels that regions are pooled from, by their names as outputs."""
         return {f"map{level}": x for level, x in enumerate(levels[: self.layout.pooled])}
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
@@ -80,11 +88,11 @@ class Region(Staged):
         levels, named = self.levels(pixels)
         # torchvision's poolings copy a map that has its channels last, each time.
         maps = [x.float().contiguous() for x in named.values()]
-        proposals, losses = self.proposer.taught(pixels, levels, targets, 4 * self._samples)
+        proposals, losses = self.proposer.propose_with_losses(pixels, levels, targets, 4 * self._samples)
         for stage, (iou, weight) in enumerate(_CASCADE[: len(self.heads) or 1]):
             regions = sampling.labelled(proposals, targets, iou)
             chosen = self._sampled(regions, stage, maps, targets)
-            logits, deltas = self.judged(stage, maps, chosen)
+            logits, deltas = self.classify(stage, maps, chosen)
             for name, loss in sampling.mean(sampling.errors(logits, deltas, chosen, targets, weights(stage))).items():
                 losses[name] = losses.get(name, 0) + weight * loss
             if stage + 1 < len(self.heads):
@@ -95,7 +103,7 @@ class Region(Staged):
             losses["mask"] = self._mask_loss(self.masks, maps, chosen, targets)
         return losses
 
-    def judged(self, stage: int, maps: list[Tensor], regions: Regions) -> tuple[Tensor, Tensor]:
+    def classify(self, stage: int, maps: list[Tensor], regions: Regions) -> tuple[Tensor, Tensor]:
         """Each region's logits and deltas."""
         return self.heads[stage](self._pooled(maps, regions, BINS))
 
@@ -104,12 +112,13 @@ class Region(Staged):
             return sampling.at_random(regions, self._samples)
 
         def errors(some: Regions) -> dict[str, Tensor]:
-            return sampling.errors(*self.judged(stage, maps, some), some, targets, weights(stage))
+            return sampling.errors(*self.classify(stage, maps, some), some, targets, weights(stage))
 
         return sampling.hardest(regions, self._samples, errors)
 
     def _pooled(self, maps: list[Tensor], regions: Regions, bins: int) -> Tensor:
-        strides, rois = self.layout.strides, regions.rois
+        strides = self.layout.strides
+        rois = regions.rois
         if self.layout.pooling == "max":
             return ops.roi_pool(maps[0], rois, bins, 1 / strides[0])
         first = strides[0].bit_length() - 1

@@ -11,27 +11,29 @@ from edgewright.models.training.pictures import Pictures
 from edgewright.runtime.spec import Input
 
 # Natural logarithms of the widest changes: scale, aspect, brightness, a channel's gain, and saturation.
-_STRONG, _CALM = np.array([0.4, 0.15, 0.3, 0.08, 0.5]), np.array([0.12, 0.05, 0.15, 0.04, 0.25])
+_STRONG = np.array([0.4, 0.15, 0.3, 0.08, 0.5])
+_MILD = np.array([0.12, 0.05, 0.15, 0.04, 0.25])
 # A box cut down to less than this share, or to fewer pixels a side, is dropped.
-_VISIBLE, _LEAST_SIDE = 0.3, 2
+_VISIBLE = 0.3
+_LEAST_SIDE = 2
 
 
 def augmented(
     pictures: Pictures,
     chosen: Sequence[int],
     given: Input,
-    calm: bool,
+    mild: bool,
     random: np.random.Generator,
     masked: bool = False,
 ) -> tuple[np.ndarray, ...]:
     """A frame, its boxes, their labels and, if `masked`, their masks.
 
-    When `calm`, it shows only the first picture, much as the runtime would.
+    When `mild`, it shows only the first picture, much as the runtime would.
     """
     size = np.array([given.width, given.height])
     canvas = np.empty((given.height, given.width, 3), np.uint8)
     # The cross may fall outside, which leaves two tiles or one.
-    x, y = size if calm else (np.clip(random.uniform(-0.2, 1.2, 2), 0, 1) * size).astype(int)
+    x, y = size if mild else (np.clip(random.uniform(-0.2, 1.2, 2), 0, 1) * size).astype(int)
     tiles = [
         np.array([left, top, right, bottom])
         for left, right in ((0, x), (x, size[0]))
@@ -39,7 +41,7 @@ def augmented(
         if left < right and top < bottom
     ]
     tiles.sort(key=lambda tile: -(tile[2:] - tile[:2]).prod())
-    found = [_paste(canvas, tile, pictures, index, given, calm, random, masked) for tile, index in zip(tiles, chosen)]
+    found = [_paste(canvas, tile, pictures, index, given, mild, random, masked) for tile, index in zip(tiles, chosen)]
     xyxy, *more = map(np.concatenate, zip(*found))
     return canvas, xyxy.astype(np.float32), *more
 
@@ -50,19 +52,23 @@ def _paste(
     pictures: Pictures,
     index: int,
     given: Input,
-    calm: bool,
+    mild: bool,
     random: np.random.Generator,
     masked: bool,
 ) -> tuple[np.ndarray, ...]:
-    frame, (shares, labels) = pictures.frame(index), pictures.labels[index]
-    reach = _CALM if calm else _STRONG
+    """Draw one picture into its tile of the canvas. Gives the boxes that stay visible, their labels and masks."""
+    frame = pictures.frame(index)
+    shares, labels = pictures.labels[index]
+    reach = _MILD if mild else _STRONG
     zoom, aspect, light, _, saturation = np.exp(random.uniform(-reach, reach))
-    source, room = np.array(frame.shape[1::-1]), tile[2:] - tile[:2]
+    source = np.array(frame.shape[1::-1])
+    room = tile[2:] - tile[:2]
     fit = (given.width, given.height) / source
     extent = source * (fit if given.fit == "stretch" else fit.min()) * zoom * (aspect, 1 / aspect)
     start = (room - extent) * random.random(2)
     if random.random() < 0.5:
-        start[0], extent[0] = start[0] + extent[0], -extent[0]
+        start[0] = start[0] + extent[0]
+        extent[0] = -extent[0]
     scale = extent / source
     # OpenCV counts from the centres of pixels, and boxes from their corners.
     warp = np.column_stack((np.diag(scale), start + (scale - 1) / 2))
@@ -76,13 +82,16 @@ def _paste(
     cut = np.clip(whole, 0, room)
     before, after = whole[:, 1] - whole[:, 0], cut[:, 1] - cut[:, 0]
     keep = (after.prod(1) > _VISIBLE * before.prod(1)) & (after >= np.minimum(before, _LEAST_SIDE)).all(1)
-    masks = [_cut(pictures.masks(index)[keep], corners[keep], cut[keep])] if masked else []
-    return (cut + tile[:2]).reshape(-1, 4)[keep], labels[keep], *masks
+    xyxy = (cut + tile[:2]).reshape(-1, 4)[keep]
+    if masked:
+        return xyxy, labels[keep], _cut(pictures.masks(index)[keep], corners[keep], cut[keep])
+    return xyxy, labels[keep]
 
 
 def _cut(masks: np.ndarray, corners: np.ndarray, cut: np.ndarray) -> np.ndarray:
     """Masks that span their boxes' `corners`, which may be mirrored, made to span what is left of those boxes."""
-    side, sizes = masks.shape[1], corners[:, 1] - corners[:, 0]
+    side = masks.shape[1]
+    sizes = corners[:, 1] - corners[:, 0]
     scales, starts = (cut[:, 1] - cut[:, 0]) / sizes, (cut[:, 0] - corners[:, 0]) / sizes * side
     result = np.empty_like(masks)
     for mask, scale, start, out in zip(masks, scales, starts, result):

@@ -18,6 +18,8 @@ _RARE = 0.2
 
 
 class Batch(NamedTuple):
+    """One step's uint8 BGR frames, and their objects."""
+
     frames: torch.Tensor
     targets: Targets
     pictures: list[int]
@@ -31,8 +33,14 @@ def repeats(classes: list[np.ndarray]) -> np.ndarray:
 
 
 class Batches:
+    """Draws augmented batches of `size` frames from the pictures at `indexes`."""
+
     def __init__(self, pictures: Pictures, indexes: np.ndarray, given: Input, size: int, seed: int) -> None:
-        self._pictures, self._indexes, self._given, self.size, self._seed = pictures, indexes, given, size, seed
+        self._pictures = pictures
+        self._indexes = indexes
+        self._given = given
+        self.size = size
+        self._seed = seed
         self._ends = repeats([pictures.labels[index].classes for index in indexes]).cumsum()
         self.epoch = round(self._ends[-1])
         """Frames in an epoch."""
@@ -40,6 +48,7 @@ class Batches:
         self._masked = False
 
     def add_masks(self, arch: str) -> None:
+        """Put masks into the targets from now on. Labels that have none are refused, in the name of `arch`."""
         if not self._pictures.has_masks(self._indexes):
             raise InputError(
                 f"{arch} learns masks, and these labels have only boxes; give it polygons or masks, or train "
@@ -47,7 +56,7 @@ class Batches:
             )
         self._masked = True
 
-    def draw(self, step: int, calm: bool, share: slice, mapper: Callable[..., Iterable] = map) -> Batch:
+    def draw(self, step: int, mild: bool, share: slice, mapper: Callable[..., Iterable] = map) -> Batch:
         """This process's `share` of a step's batch."""
         numbers = range(step * self.size, (step + 1) * self.size)[share]
         orders = [self._shuffled(number // self.epoch) for number in numbers]
@@ -55,11 +64,12 @@ class Batches:
         def one(number: int, order: np.ndarray) -> tuple[Any, ...]:
             random = np.random.default_rng([self._seed, 1, number])
             chosen = [int(order[number % self.epoch]), *random.choice(order, 3)]
-            return chosen[0], *augmented(self._pictures, chosen, self._given, calm, random, self._masked)
+            return chosen[0], *augmented(self._pictures, chosen, self._given, mild, random, self._masked)
 
         main, frames, xyxy, *more = zip(*mapper(one, numbers, orders))
         picture = np.repeat(np.arange(len(frames)), [len(part) for part in xyxy])
-        targets = Targets(*map(torch.from_numpy, (picture, *map(np.concatenate, (xyxy, *more)))))
+        columns = [picture, *(np.concatenate(parts) for parts in (xyxy, *more))]
+        targets = Targets(*map(torch.from_numpy, columns))
         return Batch(torch.from_numpy(np.stack(frames)), targets, list(main))
 
     def _shuffled(self, epoch: int) -> np.ndarray:

@@ -8,7 +8,8 @@ from typing import Sequence
 
 from edgewright.runtime.io.files import new_file
 
-TABLE, CURVES = "history.csv", "curves.svg"
+TABLE = "history.csv"
+CURVES = "curves.svg"
 Row = dict[str, float]
 """`epoch`, `seconds`, `map`, `map50`, and each loss as `NAME_loss`."""
 
@@ -17,12 +18,14 @@ _WIDTH, _HEIGHT = 320, 200
 
 
 def line(row: Row) -> str:
+    """One row as a line of the log."""
     loss = sum(value for key, value in row.items() if key.endswith("_loss"))
     scores = f"mAP {row['map']:.1f}, mAP50 {row['map50']:.1f}"
     return f"epoch {row['epoch']:.1f}, {row['seconds']:.0f} s: loss {loss:.3f}, {scores}"
 
 
 def write(folder: Path, rows: Sequence[Row]) -> None:
+    """Write the table and the curves into a run's folder."""
     with new_file(folder / TABLE) as draft, draft.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()

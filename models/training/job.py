@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 import torch
@@ -45,6 +45,8 @@ class Fold:
 
 @dataclass
 class Trained:
+    """What `train` returns: the detector, its scores, and each of its runs."""
+
     arch: str
     parameters: int
     input: str
@@ -56,7 +58,16 @@ class Trained:
     notes: list[str]
 
 
-def _unheard(line: str) -> None:
+class _Prepared(NamedTuple):
+    plan: Plan
+    network: Network
+    pictures: Pictures
+    divisions: list[tuple[np.ndarray, np.ndarray]]
+    """For each run, the indexes of its training and its validation pictures."""
+    notes: list[str]
+
+
+def _no_log(line: str) -> None:
     pass
 
 
@@ -69,35 +80,38 @@ def train(
     device: str | None = None,
     started: float | None = None,
     progress: Progress = silent,
-    log: Callable[[str], None] = _unheard,
+    log: Callable[[str], None] = _no_log,
     **options: Any,
 ) -> Trained | None:
     """Train `arch`, a name or a checkpoint to fine-tune. `options` are the fields of `Settings`.
 
     `minutes` count from `started`, a reading of `time.monotonic`. Under `torchrun`, the other processes get None.
     """
-    started, folder, notes = started or monotonic(), Path(output), list[str]()
+    started = started or monotonic()
+    folder = Path(output)
     asked = Settings(**options)
     with this_machine(device) as machine, claimed(folder) if machine.rank == 0 else nullcontext():
         settings = for_folder(folder, asked, resume)
         # No process writes until all have looked at the folder.
-        machine.agreed(0)
+        machine.broadcast(0)
         if machine.rank:
-            progress, log = silent, _unheard
-        plan, network, pictures, own_val = _prepared(str(arch), Path(data), settings, machine, notes, progress)
-        divisions = splits.divisions(pictures, own_val, settings.folds, plan.seed, notes)
-        shape, runs = f"{plan.spec.input.width}x{plan.spec.input.height}", []
+            progress = silent
+            log = _no_log
+        plan, network, pictures, divisions, notes = _prepared(str(arch), Path(data), settings, machine, progress)
+        shape = f"{plan.spec.input.width}x{plan.spec.input.height}"
+        runs = []
         device_used = "cpu" if isinstance(network, Fitted) and not network.on_device else machine.device
         for note in (f"{plan.arch} at {shape}, on {device_used}", *notes):
             log(note)
         for number, (training, held) in enumerate(divisions, 1):
             place = folder / f"fold{number}" if settings.folds else folder
             log(f"{place}: {len(training)} pictures to train on, and {len(held)} to validate")
-            fresh, val = copy.deepcopy(network), pictures.dataset.subset(held)
+            fresh = copy.deepcopy(network)
+            val = pictures.dataset.subset(held)
             if isinstance(fresh, Fitted):
                 random = np.random.default_rng(plan.seed)
-                lessons = TrainingData(pictures, training, plan.spec, plan.settings, random, started, log)
-                rows = fit(plan, fresh.to(device_used), lessons, val, place)
+                training_data = TrainingData(pictures, training, plan.spec, plan.settings, random, started, log)
+                rows = fit(plan, fresh.to(device_used), training_data, val, place)
             else:
                 batches = Batches(pictures, training, plan.spec.input, plan.batch, plan.seed)
                 rows = Run(plan, fresh, batches, val, place, machine).complete(started, progress, log)
@@ -108,25 +122,28 @@ def train(
                 runs.append(Fold(str(place / BEST), *figures, len(training), len(held)))
     if not runs:
         return None
-    overall, loose = np.mean([(fold.map, fold.map50) for fold in runs], 0).tolist()
+    mean_ap, map50 = np.mean([(fold.map, fold.map50) for fold in runs], 0).tolist()
     count = sum(p.numel() for p in network.parameters())
-    return Trained(plan.arch, count, shape, list(plan.spec.names), overall, loose, runs, notes)
+    return Trained(plan.arch, count, shape, list(plan.spec.names), mean_ap, map50, runs, notes)
 
 
-def _prepared(
-    source: str, data: Path, settings: Settings, machine: Machine, notes: list[str], progress: Progress
-) -> tuple[Plan, Network, Pictures, int]:
-    """All that can be refused quickly is looked at before the pictures are."""
+def _prepared(source: str, data: Path, settings: Settings, machine: Machine, progress: Progress) -> _Prepared:
+    """Build the network, read the pictures, and settle the run's options.
+
+    All that can be refused quickly is looked at before the pictures are.
+    """
     parent = load_checkpoint(Path(source))[0] if start.is_checkpoint(source) else None
     arch = parent.arch if parent else architecture.full_name(source)
     batch = settings.batch or (8 if machine.device.type == "cpu" else 16) * machine.processes
     if batch < 2 * machine.processes:
         raise InputError(f"--batch must be at least 2 for each of the {machine.processes} processes")
-    dataset, own_val = splits.usable(data, notes)
-    seed, pretrained = settings.seed or 0, settings.pretrained is not False
+    dataset, own_val, notes = splits.usable_pictures(data)
+    seed = settings.seed or 0
+    pretrained = settings.pretrained is not False
     torch.manual_seed(seed)
     if parent:
-        network, usual = start.fine_tuned(parent, dataset.names), max(parent.spec.input.width, parent.spec.input.height)
+        network = start.fine_tuned(parent, dataset.names)
+        usual = max(parent.spec.input.width, parent.spec.input.height)
     else:
         network = architecture.build(arch, len(dataset.names), pretrained)
         usual = network.design.size
@@ -144,8 +161,13 @@ def _prepared(
         spec = replace(spec, input=replace(parent.spec.input, width=spec.input.width, height=spec.input.height))
     settings = replace(settings, seed=seed, size=side, pretrained=pretrained)
     # A procedure of its own has its own usual batch.
-    settings = settings if isinstance(network, Fitted) else replace(settings, batch=batch)
+    if not isinstance(network, Fitted):
+        settings = replace(settings, batch=batch)
     learnt = bool(parent) or (pretrained and network.backbone.published)
-    config = parent.config if parent else network.settled
+    config = parent.config if parent else network.derived_config
     plan = Plan(arch, spec, settings, seed, batch, learnt, pictures.fingerprint, config)
-    return plan, network, pictures, own_val
+    divisions = splits.divisions(pictures, own_val, settings.folds, seed)
+    if not own_val and not settings.folds:
+        _, held = divisions[0]
+        notes.append(f"there is no val split, so the seed held out {len(held)} pictures")
+    return _Prepared(plan, network, pictures, divisions, notes)

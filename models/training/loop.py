@@ -21,7 +21,7 @@ from edgewright.models.network import Network, Targets, normalised
 from edgewright.models.training import history
 from edgewright.models.training.batches import Batch, Batches
 from edgewright.models.training.machine import Machine
-from edgewright.models.training.optimiser import LEARNING_RATE, Optimiser, follow, schedule
+from edgewright.models.training.optimiser import LEARNING_RATE, Optimiser, schedule, update_average
 from edgewright.models.training.settings import BEST, LAST, Settings
 from edgewright.models.training.validation import validate
 from edgewright.runtime.errors import InputError
@@ -30,16 +30,19 @@ from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
 
 # With no budget given, a run sees about this many frames, within these epochs.
-_FRAMES, _EPOCHS = 40_000, (30, 400)
+_FRAMES = 40_000
+_EPOCHS = (30, 400)
 # Shares of the run at which it validates, at most once an epoch. Validating each epoch can cost a third of the time.
 _MARKS = (0.1, 0.25, 0.4, 0.55, 0.7, 0.8, 0.87, 0.94)
-_CALM_FROM = 0.85
+_MILD_FROM = 0.85
 _SAVE_SECONDS = 30
 _CLIP = 10.0
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What is settled before a run starts."""
+
     arch: str
     spec: Spec
     settings: Settings
@@ -79,10 +82,16 @@ class _Losses(nn.Module):
 
 
 class Run:
+    """One run in one folder. It goes on from the folder's last checkpoint, if there is one."""
+
     def __init__(
         self, plan: Plan, network: Network, batches: Batches, val: Dataset, folder: Path, machine: Machine
     ) -> None:
-        self._plan, self._batches, self._val, self._folder, self._machine = plan, batches, val, folder, machine
+        self._plan = plan
+        self._batches = batches
+        self._val = val
+        self._folder = folder
+        self._machine = machine
         if network.masked:
             batches.add_masks(plan.arch)
         self._network = network.to(machine.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
@@ -107,27 +116,41 @@ class Run:
 
     def _budget(self) -> tuple[float, float]:
         """Steps and seconds. The run ends with whichever is spent first."""
-        settings, epoch = self._plan.settings, self._batches.epoch
-        epochs = settings.epochs or (
-            math.inf if settings.minutes else min(max(_FRAMES / epoch, _EPOCHS[0]), _EPOCHS[1])
-        )
-        return epochs * epoch / self._batches.size, (settings.minutes or math.inf) * 60 / (settings.folds or 1)
+        settings = self._plan.settings
+        epoch = self._batches.epoch
+        epochs: float
+        if settings.epochs:
+            epochs = settings.epochs
+        elif settings.minutes:
+            epochs = math.inf
+        else:
+            epochs = min(max(_FRAMES / epoch, _EPOCHS[0]), _EPOCHS[1])
+        steps = epochs * epoch / self._batches.size
+        seconds = (settings.minutes or math.inf) * 60 / (settings.folds or 1)
+        return steps, seconds
 
     def complete(self, started: float, progress: Progress, log: Callable[[str], None]) -> list[history.Row]:
-        """`started` is when this process began to spend the run's minutes."""
-        at, batches, (steps, seconds) = self.at, self._batches, self._budget()
-        origin, saved, spare = started - at.seconds, -math.inf, 0.0
-        shared = self._machine.shared(_Losses(self._network))
-        percents, shown = iter(progress(range(100), "Training", 100)), 0
+        """Train to the end, and return the history. `started` is when this process began to spend the run's minutes."""
+        at = self.at
+        batches = self._batches
+        steps, seconds = self._budget()
+        origin = started - at.seconds
+        saved = -math.inf
+        validating = 0.0
+        parallel = self._machine.parallel(_Losses(self._network))
+        percents = iter(progress(range(100), "Training", 100))
+        shown = 0
         while not at.finished:
             at.seconds = monotonic() - origin
             # The last validation is part of the budget.
-            done = self._machine.agreed(max(at.step / steps, (at.seconds + spare) / seconds))
-            at.finished, mark = done >= 1 and at.step > 0, bisect.bisect(_MARKS, done)
+            done = self._machine.broadcast(max(at.step / steps, (at.seconds + validating) / seconds))
+            at.finished = done >= 1 and at.step > 0
+            mark = bisect.bisect(_MARKS, done)
             if at.finished or (mark > at.mark and (at.step - at.validated) * batches.size >= batches.epoch):
-                at.mark, saved = mark, -math.inf
+                at.mark = mark
+                saved = -math.inf
                 self._validate(log)
-                spare = monotonic() - origin - at.seconds
+                validating = monotonic() - origin - at.seconds
             if at.seconds > saved + _SAVE_SECONDS:
                 self._save(LAST, self._state())
                 saved = at.seconds
@@ -135,16 +158,17 @@ class Run:
                 shown += 1
                 next(percents, None)
             if not at.finished:
-                self._step(shared, done)
+                self._step(parallel, done)
         return at.history
 
-    def _step(self, shared: nn.Module, done: float) -> None:
-        at, machine = self.at, self._machine
+    def _step(self, parallel: nn.Module, done: float) -> None:
+        at = self.at
+        machine = self._machine
         share = slice(machine.rank, None, machine.processes)
-        batch = self._batches.draw(at.step, done >= _CALM_FROM, share, machine.mapper)
+        batch = self._batches.draw(at.step, done >= _MILD_FROM, share, machine.mapper)
         # For backbones with dropout.
         torch.manual_seed(hash((self._plan.seed, at.step, machine.rank)))
-        losses = self._losses(shared, batch)
+        losses = self._losses(parallel, batch)
         self._network.zero_grad()
         total = torch.stack(list(losses.values())).sum()
         # A loss that is not finite must spoil the gradients: they are shared, so all processes then stop together.
@@ -152,28 +176,30 @@ class Run:
         if not nn.utils.clip_grad_norm_(self._network.parameters(), _CLIP).isfinite():
             raise InputError(self._cause(batch, losses))
         self._optimiser.step(at.step, schedule(done))
-        follow(self._average, self._network, at.step)
+        update_average(self._average, self._network, at.step)
         at.losses = {name: at.losses.get(name, 0.0) + value.item() for name, value in losses.items()}
         at.step += 1
 
     def _losses(self, network: nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
-        device, spec = self._machine.device, self._plan.spec
+        device = self._machine.device
+        spec = self._plan.spec
         targets = Targets(*(x.to(device) for x in batch.targets))
         with torch.autocast(device.type, torch.bfloat16, self._machine.bfloat16):
             return network(normalised(batch.frames.to(device), spec.input), targets)
 
     @torch.no_grad()
     def _cause(self, batch: Batch, losses: dict[str, torch.Tensor]) -> str:
+        """The message for a step that was not finite. The batch is run again, to find the layer."""
         broken: list[str] = []
 
-        def look(name: str, _: nn.Module, __: Any, output: Any) -> None:
+        def record(name: str, _: nn.Module, __: Any, output: Any) -> None:
             # An empty neck passes on a list.
             if isinstance(output, torch.Tensor) and not output.isfinite().all():
                 broken.append(name)
 
         for name, layer in self._network.named_modules():
             if not list(layer.children()):
-                layer.register_forward_hook(partial(look, name))
+                layer.register_forward_hook(partial(record, name))
         self._losses(_Losses(self._network), batch)
         bad = [name for name, value in losses.items() if not value.isfinite()]
         what = f"the {' and '.join(bad)} loss" if bad else "the gradient"
@@ -184,17 +210,19 @@ class Run:
         )
 
     def _validate(self, log: Callable[[str], None]) -> None:
-        at, count = self.at, self.at.step - self.at.validated
+        at = self.at
+        count = self.at.step - self.at.validated
         if self._machine.rank == 0 and count:
-            overall, loose = validate(self._average, self._plan.spec, self._val)
+            mean_ap, map50 = validate(self._average, self._plan.spec, self._val)
             epoch = at.step * self._batches.size / self._batches.epoch
             losses = {f"{name}_loss": total / count for name, total in at.losses.items()}
-            at.history.append({"epoch": epoch, "seconds": at.seconds, "map": overall, "map50": loose, **losses})
-            if overall >= max(row["map"] for row in at.history):
+            at.history.append({"epoch": epoch, "seconds": at.seconds, "map": mean_ap, "map50": map50, **losses})
+            if mean_ap >= max(row["map"] for row in at.history):
                 self._save(BEST, {})
             history.write(self._folder, at.history)
             log(history.line(at.history[-1]))
-        at.validated, at.losses = at.step, {}
+        at.validated = at.step
+        at.losses = {}
 
     def _state(self) -> dict[str, torch.Tensor]:
         return self._network.state_dict(prefix="network/") | self._optimiser.state

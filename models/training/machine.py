@@ -16,10 +16,13 @@ from torch import distributed, nn
 from edgewright.runtime.device import cores
 from edgewright.runtime.errors import InputError, gist
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 class Machine(NamedTuple):
+    """This process's device, and its place among the processes of a run."""
+
     device: torch.device
     bfloat16: bool
     rank: int
@@ -27,12 +30,13 @@ class Machine(NamedTuple):
     mapper: Callable[..., Iterable[Any]]
     """`map`, on threads where a GPU leaves the cores free."""
 
-    def shared(self, network: nn.Module) -> nn.Module:
+    def parallel(self, network: nn.Module) -> nn.Module:
+        """The network, wrapped so that all processes share their gradients."""
         if self.processes == 1:
             return network
         return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
 
-    def agreed(self, value: float) -> float:
+    def broadcast(self, value: float) -> float:
         """The first process's value. Clocks differ, and all must take the same steps."""
         if self.processes == 1:
             return value
@@ -43,6 +47,7 @@ class Machine(NamedTuple):
 
 @contextlib.contextmanager
 def this_machine(name: str | None) -> Iterator[Machine]:
+    """Set up the device with this name, or else a GPU if there is one, and join `torchrun`'s processes."""
     name = name or (f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu")
     try:
         device = torch.ones(1, device=name).cpu().new_ones(1, device=name).device
@@ -58,7 +63,8 @@ def this_machine(name: str | None) -> Iterator[Machine]:
             bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        rank = int(os.environ.get("RANK", 0))
+        processes = int(os.environ.get("WORLD_SIZE", 1))
         if processes > 1:
             # The others wait while the first validates.
             backend = "nccl" if device.type == "cuda" else "gloo"

@@ -11,12 +11,16 @@ from edgewright.models.network import Network
 from edgewright.models.parts.layers.basic import Prediction
 
 LEARNING_RATE = 6e-3
-_DECAY, _MOMENTUM = 0.05, 0.9
-_WARM_UP, _HELD, _FLOOR = 0.03, 0.3, 0.02
-# A backbone that has already learnt something moves more slowly.
-_GENTLY = 0.2
+_DECAY = 0.05
+_MOMENTUM = 0.9
+_WARM_UP = 0.03
+_HELD = 0.3
+_FLOOR = 0.02
+# A pretrained backbone gets this share of the learning rate.
+_PRETRAINED_SHARE = 0.2
 # A dense layer of more weights is evened out in bands of rows. Whole, it would cost more than the step itself.
-_WIDE, _BAND = 2**22, 64
+_WIDE = 2**22
+_BAND = 64
 
 
 def schedule(done: float) -> float:
@@ -33,9 +37,9 @@ class Optimiser:
 
     def __init__(self, network: Network, rate: float, pretrained: bool) -> None:
         last = {p for layer in network.modules() if isinstance(layer, Prediction) for p in layer.parameters()}
-        gentle = set(network.backbone.parameters()) if pretrained else set()
+        slow = set(network.backbone.parameters()) if pretrained else set()
         self._parameters = dict(network.named_parameters())
-        self._rates = {name: rate * (_GENTLY if p in gentle else 1) for name, p in self._parameters.items()}
+        self._rates = {name: rate * (_PRETRAINED_SHARE if p in slow else 1) for name, p in self._parameters.items()}
         self.state = {f"mean/{name}": torch.zeros_like(p) for name, p in self._parameters.items()}
         for name, p in self._parameters.items():
             if p.ndim < 2 or p.shape[1] == 1 or p in last:
@@ -46,10 +50,12 @@ class Optimiser:
 
     @torch.no_grad()
     def step(self, number: int, share: float) -> None:
+        """Update the weights from their gradients, at step `number` and this `share` of the learning rate."""
         for name, p in self._parameters.items():
             if p.grad is None:
                 continue
-            mean, square = self.state[f"mean/{name}"].lerp_(p.grad, 1 - _MOMENTUM), self.state.get(f"square/{name}")
+            mean = self.state[f"mean/{name}"].lerp_(p.grad, 1 - _MOMENTUM)
+            square = self.state.get(f"square/{name}")
             if square is None:
                 update = _orthogonal(p.grad.lerp(mean, _MOMENTUM))
             else:
@@ -77,7 +83,7 @@ def _orthogonal(step: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def follow(average: nn.Module, network: nn.Module, step: int) -> None:
+def update_average(average: nn.Module, network: nn.Module, step: int) -> None:
     """Move the average towards the network. It spans about the last twentieth of the steps so far."""
     pairs = zip((*average.parameters(), *average.buffers()), (*network.parameters(), *network.buffers()))
     for old, new in pairs:

@@ -20,21 +20,29 @@ _MASK_SIDE = 56
 
 
 class Labels(NamedTuple):
+    """The objects of one picture, without crowds."""
+
     xyxy: np.ndarray
     """In shares of the picture's width and height."""
     classes: np.ndarray
 
 
 class Pictures:
+    """A dataset's pictures and labels by index, as training reads them."""
+
     def __init__(self, dataset: Dataset, side: int, progress: Progress) -> None:
         """Reads every picture once, so that a bad one stops the run at its start. `side` is the longer side kept."""
-        self.dataset, self._side = dataset, side
+        self.dataset = dataset
+        self._side = side
         self.labels: list[Labels] = []
         self._cache: list[np.ndarray] = []
         self._kept: list[np.ndarray] = []
         self._masks: dict[int, np.ndarray] = {}
         self._counts = {"boxes outside their picture": 0, "crowd boxes": 0}
-        sizes, small, held, digest = [], [], 0, hashlib.sha256(repr(dataset.names).encode())
+        sizes = []
+        small = []
+        held = 0
+        digest = hashlib.sha256(repr(dataset.names).encode())
         read = overlapped(self._read, range(len(dataset)), cores())
         for index, (frame, size) in enumerate(progress(read, "Reading pictures", len(dataset))):
             held += frame.nbytes
@@ -44,22 +52,28 @@ class Pictures:
             small.append(thumbnails([frame])[0])
             self.labels.append(self._labels(index, size))
             digest.update(b"".join(part.tobytes() for part in self.labels[-1]))
-        self.sizes, self.thumbnails = np.array(sizes), np.array(small)
+        self.sizes = np.array(sizes)
+        self.thumbnails = np.array(small)
         self.fingerprint = digest.hexdigest()[:16]
         """Of the classes and boxes, in order. It stays the same when the dataset is moved."""
 
     def frame(self, index: int) -> np.ndarray:
+        """A picture as BGR, shrunk to the run's size."""
         return self._cache[index] if index < len(self._cache) else self._read(index)[0]
 
     def has_masks(self, indexes: np.ndarray) -> bool:
+        """Whether any object in these pictures has a mask."""
         truths = ((self.dataset.items[index].truth, self._kept[index]) for index in indexes)
-        return any(truth and truth.masks is not None and truth.masks.known[rows].any() for truth, rows in truths)
+        return any(
+            truth is not None and truth.masks is not None and truth.masks.known[rows].any() for truth, rows in truths
+        )
 
     def masks(self, index: int) -> np.ndarray:
         """For each of a picture's labels: how much of each cell of its box it covers, from 0 to 255."""
         if index in self._masks:
             return self._masks[index]
-        truth, xyxy = self.dataset.items[index].truth, self.labels[index].xyxy * np.tile(self.sizes[index], 2)
+        truth = self.dataset.items[index].truth
+        xyxy = self.labels[index].xyxy * np.tile(self.sizes[index], 2)
         masks = np.zeros((len(xyxy), _MASK_SIDE, _MASK_SIDE), np.uint8)
         if truth and (own := truth.select(self._kept[index]).masks) is not None:
             masks[own.known] = (own.within(xyxy, _MASK_SIDE)[own.known] * 255).round()
@@ -68,6 +82,7 @@ class Pictures:
         return masks
 
     def notes(self) -> list[str]:
+        """Lines for the user on boxes that were left out, and on pictures without objects."""
         empty = sum(not len(labels.classes) for labels in self.labels)
         counts = {f"{kind}, which were left out": count for kind, count in self._counts.items()}
         counts["pictures without objects, which serve as background"] = empty
@@ -87,5 +102,6 @@ class Pictures:
         solid = (xyxy[:, 2:] > xyxy[:, :2]).all(1)
         self._counts["boxes outside their picture"] += int((~solid).sum())
         self._counts["crowd boxes"] += int((solid & truth.crowd).sum())
-        self._kept.append(kept := solid & ~truth.crowd)
+        kept = solid & ~truth.crowd
+        self._kept.append(kept)
         return Labels(xyxy[kept], truth.labels[kept].astype(np.int64))

@@ -16,18 +16,21 @@ from edgewright.models.training.validation import validate
 from edgewright.verify.datasets.dataset import Dataset
 
 
-def fit(plan: Plan, network: Fitted, lessons: TrainingData, val: Dataset, folder: Path) -> list[history.Row]:
-    """The best round is kept. There is no state to resume from."""
+def fit(plan: Plan, network: Fitted, data: TrainingData, val: Dataset, folder: Path) -> list[history.Row]:
+    """Run the detector's procedure, and return the history.
+
+    The best round is kept. There is no state to resume from.
+    """
     rows: list[history.Row] = []
-    for losses in network.fit(lessons):
+    for losses in network.fit(data):
         spec = replace(plan.spec, host=network.host(plan.spec.input.width, plan.spec.input.height))
-        overall, loose = validate(network.eval(), spec, val)
-        row = {"epoch": lessons.epoch, "seconds": monotonic() - lessons.started, "map": overall, "map50": loose}
+        mean_ap, map50 = validate(network.eval(), spec, val)
+        row = {"epoch": data.epoch, "seconds": monotonic() - data.started, "map": mean_ap, "map50": map50}
         rows.append(row | {f"{name}_loss": value for name, value in losses.items()})
-        if overall >= max(row["map"] for row in rows):
+        if mean_ap >= max(row["map"] for row in rows):
             run = {"settings": asdict(plan.settings), "labels": plan.labels}
-            config = plan.config | network.settled
+            config = plan.config | network.derived_config
             Checkpoint(plan.arch, spec, network.state_dict(), run, config=config).save(folder / BEST)
         history.write(folder, rows)
-        lessons.log(history.line(rows[-1]))
+        data.log(history.line(rows[-1]))
     return rows

@@ -9,7 +9,8 @@ from edgewright.models.loading import load_checkpoint
 from edgewright.models.training.history import CURVES, TABLE
 from edgewright.runtime.errors import InputError
 
-BEST, LAST = "best.safetensors", "last.safetensors"
+BEST = "best.safetensors"
+LAST = "last.safetensors"
 _LIMITS = {
     "epochs": (1, 10**6),
     "minutes": (1e-3, 10**6),
@@ -22,6 +23,8 @@ _LIMITS = {
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `edgewright train`, under the same names."""
+
     epochs: int | None = None
     minutes: float | None = None
     seed: int | None = None

@@ -20,9 +20,9 @@ _SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".tar", ".bin", ".weights",
 
 
 def is_checkpoint(source: str) -> bool:
-    """Or else an architecture's name, which a folder of the same name does not hide."""
+    """Whether ARCH is a checkpoint, and not an architecture's name. A folder does not hide such a name."""
     path = Path(source)
-    named = re.fullmatch(r"[\w-]+-[\w.:/-]+|\w+", source) and path.suffix.lower() not in _SUFFIXES
+    named = bool(re.fullmatch(r"[\w-]+-[\w.:/-]+|\w+", source)) and path.suffix.lower() not in _SUFFIXES
     return path.is_file() or (path / "config.json").is_file() or not named
 
 
@@ -30,9 +30,8 @@ def fine_tuned(saved: Checkpoint, names: Sequence[str]) -> Network:
     """The checkpoint's network for other classes. Those that it already knows, by name, keep their weights."""
     network = build(saved.arch, len(names), config=saved.config)
     coco = "names" in saved.spec.guessed and len(saved.spec.names) == len(COCO_NAMES)
-    pairs = [
-        pair for pair in enumerate(match(names, COCO_NAMES if coco else saved.spec.names).tolist()) if pair[1] >= 0
-    ]
+    old_labels = match(names, COCO_NAMES if coco else saved.spec.names).tolist()
+    pairs = [(new, old) for new, old in enumerate(old_labels) if old >= 0]
     weights = dict(saved.weights)
     for path, layer in network.named_modules():
         if isinstance(layer, Classifier):

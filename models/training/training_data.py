@@ -16,6 +16,8 @@ from edgewright.verify.metrics.truth import Truth
 
 @dataclass
 class TrainingData:
+    """A run's training pictures, numbered from 0, with its settings and its budget."""
+
     pictures: Pictures
     indexes: np.ndarray
     spec: Spec
@@ -36,7 +38,8 @@ class TrainingData:
     def truth(self, number: int) -> Truth:
         """The labels alone, which need no picture to be read."""
         index = int(self.indexes[number])
-        truth, size = self.pictures.dataset.items[index].truth, self.pictures.sizes[index]
+        truth = self.pictures.dataset.items[index].truth
+        size = self.pictures.sizes[index]
         assert truth is not None
         side = max(self.spec.input.width, self.spec.input.height)
         shrunk = np.maximum(1, np.rint(size * min(1, side / size.max())))
@@ -44,6 +47,10 @@ class TrainingData:
 
     def done(self, usual_epochs: float) -> float:
         """The share of the budget that is spent. With neither `--epochs` nor `--minutes`, that is so many epochs."""
-        epochs, minutes = self.settings.epochs, self.settings.minutes
-        by_time = (monotonic() - self.started) / 60 / minutes * (self.settings.folds or 1) if minutes else 0
-        return max(by_time, 0 if minutes and not epochs else self.epoch / (epochs or usual_epochs))
+        epochs = self.settings.epochs
+        minutes = self.settings.minutes
+        by_epochs = self.epoch / (epochs or usual_epochs)
+        if not minutes:
+            return by_epochs
+        by_time = (monotonic() - self.started) / 60 / minutes * (self.settings.folds or 1)
+        return max(by_time, by_epochs) if epochs else by_time

@@ -1,4 +1,4 @@
-"""Scoring a torch network through the runtime's own fitting, decoding and NMS."""
+"""Scoring a torch network through the runtime's own preprocessing, decoding and NMS."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ class _Engine:
     """As much of an engine as a pipeline needs."""
 
     def __init__(self, network: Network, blank: np.ndarray, compute: Callable[[Tensor], dict[str, Tensor]]) -> None:
-        self._device, self._blank, self._compute = next(network.parameters()).device, blank, compute
+        self._device = next(network.parameters()).device
+        self._blank = blank
+        self._compute = compute
 
     def session(self) -> Session:
         given = self._blank.copy()
@@ -42,6 +44,7 @@ class _Engine:
 
 
 def pipeline(network: Network, spec: Spec) -> Pipeline:
+    """The runtime's pipeline from a frame to boxes, with the torch network in place of an engine."""
     width, height = spec.input.width, spec.input.height
     if isinstance(network, Staged):
         stages = network.stages(width, height)

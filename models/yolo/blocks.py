@@ -82,6 +82,8 @@ def _attended(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tens
 
 
 class PSABlock(Block):
+    """Attention and a feed-forward part, each with a shortcut."""
+
     attn: nn.Module
     ffn: nn.Module
 
@@ -109,6 +111,8 @@ class CrossSPP(Block):
 
 
 class DownC(Block):
+    """YOLOv7's halving, by a stride and by a pool side by side."""
+
     cv1: nn.Module
     cv2: nn.Module
     cv3: nn.Module
@@ -119,14 +123,19 @@ class DownC(Block):
 
 
 class GhostConv(Block):
+    """A layer's map, beside a cheap transformation of it."""
+
     cv1: nn.Module
     cv2: nn.Module
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat((x := self.cv1(x), self.cv2(x)), 1)
+        x = self.cv1(x)
+        return torch.cat((x, self.cv2(x)), 1)
 
 
 class GhostBottleneck(Block):
+    """The sum of two paths."""
+
     conv: nn.Module
     shortcut: nn.Module
 
@@ -149,11 +158,13 @@ class Rep(Block):
         return self.act(y + self.identity(x) if self.identity else y)
 
     def merged(self) -> Conv:
-        (weight, bias), (centre, more) = self.dense.folded(), self.point.folded()
+        weight, bias = self.dense.folded()
+        centre, more = self.point.folded()
         if self.identity:
             same = torch.eye(weight.shape[1]).repeat(self.dense.conv.groups, 1)[..., None, None]
             scaled, shift = folded(same, self.identity)
-            centre, more = centre + scaled, more + shift
+            centre = centre + scaled
+            more = more + shift
         return self.dense.replaced(weight + functional.pad(centre, (1, 1, 1, 1)), bias + more, self.act)
 
 
@@ -162,7 +173,9 @@ class Weighted(nn.Module):
 
     def __init__(self, conv1: nn.Module, conv2: nn.Module) -> None:
         super().__init__()
-        self.conv1, self.conv2, self.alpha = conv1, conv2, nn.Parameter(torch.ones(1))
+        self.conv1 = conv1
+        self.conv2 = conv2
+        self.alpha = nn.Parameter(torch.ones(1))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv2(self.conv1(x)) + x * self.alpha
@@ -182,17 +195,19 @@ class BiFusion(Block):
 
 
 def rep(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, act: nn.Module = RELU) -> Rep:
+    """A RepVGG block. It has the third branch where its input and its output have one shape."""
     identity = nn.BatchNorm2d(inputs, 1e-3) if (inputs, stride) == (outputs, 1) else None
     return Rep(Conv(inputs, outputs, kernel, stride, act=LINEAR), Conv(inputs, outputs, act=LINEAR), identity, act)
 
 
 def c2f(inputs: int, outputs: int, depth: int, block: Maker, share: float = 0.5) -> C2f:
-    """`block` makes a block from its width, which is `share` of the outputs'."""
+    """A C2f of `depth` blocks. `block` makes a block from its width, which is `share` of the outputs'."""
     width = int(outputs * share)
     return C2f(Conv(inputs, 2 * width), Conv((2 + depth) * width, outputs), [block(width) for _ in range(depth)])
 
 
 def cross_spp(inputs: int, width: int, outputs: int, round_first: bool, act: nn.Module = SILU) -> CrossSPP:
+    """A `CrossSPP` whose inner layers are `width` wide."""
     shapes = [(inputs, 1), (inputs, 1), (width, 3), (width, 1), (4 * width, 1), (width, 3)]
     layers = [Conv(count, width, kernel, act=act) for count, kernel in shapes]
     return CrossSPP(*layers, Conv(2 * width, outputs, act=act), Pyramid(), round_first)

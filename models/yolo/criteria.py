@@ -28,10 +28,11 @@ YOLOV6 = {
 
 @torch.no_grad()
 def refined(rows: Rows, targets: Targets) -> tuple[Tensor, Tensor]:
-    """YOLOv7's: the rows that YOLOv5 would match in a picture are shared out among its objects by dynamic k."""
+    """YOLOv7's: the rows that YOLOv5 would match in a picture are split among its objects by dynamic k."""
     objects, cells = ratios.match(rows, targets)
     places = (targets.picture[objects] * len(rows.priors) + cells).unique()
-    picture, cells = places // len(rows.priors), places % len(rows.priors)
+    picture = places // len(rows.priors)
+    cells = places % len(rows.priors)
     box = rows.box[picture, cells]
     scores = (rows.logits[picture, cells].sigmoid() * box[:, 4:].sigmoid()).sqrt().logit(1e-7)
     found = ratios.decoded(box, rows.priors[cells])

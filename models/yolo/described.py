@@ -36,24 +36,30 @@ _KINDS: dict[str, Callable[..., nn.Module]] = {
     "Prediction": lambda inputs, outputs: Prediction(inputs, [0.0] * outputs),
 }
 # The largest published model, YOLOv7-E6E, has 150 million weights in about a thousand layers.
-MAX_LAYERS, _MAX_WEIGHTS, _MAX_NESTING, _MAX_WIDTH = 20_000, 10**9, 32, 2**15
+MAX_LAYERS = 20_000
+_MAX_WEIGHTS = 10**9
+_MAX_NESTING = 32
+_MAX_WIDTH = 2**15
 _PROBE = 256
 
 
 def detector(description: dict[str, Any], classes: int, loss: Loss, iou: float) -> Dense:
-    """It has a `backbone` and a `neck`, `levels`, and their `strides` and `anchors`."""
+    """Build the described detector.
+
+    The description has a `backbone` and a `neck`, `levels`, and their `strides` and `anchors`.
+    """
     parts = [description["backbone"], description["neck"], description["levels"]]
     _check_size(parts, classes)
     kinds = _KINDS | {"Classifier": lambda inputs, outputs: Classifier(inputs, classes, outputs)}
 
-    def grown(value: Any) -> Any:
+    def built(value: Any) -> Any:
         if isinstance(value, list):
-            return [grown(item) for item in value]
+            return [built(item) for item in value]
         if not isinstance(value, dict):
             return value
-        return kinds[value["kind"]](**{name: grown(item) for name, item in value.items() if name != "kind"})
+        return kinds[value["kind"]](**{name: built(item) for name, item in value.items() if name != "kind"})
 
-    table, neck, levels = grown(parts)
+    table, neck, levels = built(parts)
     network = assembled(Tabled(table), neck, levels, description["strides"], description["anchors"], loss, iou)
     _check_wiring(network, classes)
     return network
@@ -64,8 +70,10 @@ def _layers(value: Any, depth: int = 0) -> Iterator[Layer]:
         raise InputError(f"its layers nest more than {_MAX_NESTING} deep")
     if isinstance(value, dict):
         yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _layers(item, depth + 1)
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _layers(item, depth + 1)
 
 
 def _check_size(parts: list[Any], classes: int) -> None:

@@ -35,7 +35,10 @@ def assembled(
     iou: float,
     fused: bool = False,
 ) -> Dense:
-    """Without anchors, a box is four distances from the middle of its cell. `fused` leaves out the norms."""
+    """A detector from its parts.
+
+    Without anchors, a box is four distances from the middle of its cell. `fused` leaves out the norms.
+    """
     sides = tuple(tuple(map(float, level)) for level in anchors)
     if not all(0 < side < 1e5 for level in sides for side in level):
         raise InputError("its anchors are not all above 0 and finite")
@@ -47,8 +50,9 @@ def assembled(
                 nn.init.constant_(layer.bias, math.log(5 / layer.out_channels / (640 / stride) ** 2))
     pixels = _PIXELS if isinstance(backbone, Tabled) else None
     network = Dense(backbone, neck, levels, Design(head, loss, iou, 1280 if strides[-1] > 32 else 640, pixels=pixels))
-    if isinstance(layers := levels[0].classes, nn.Sequential) and isinstance(levels[0].shared, nn.Identity):
-        network.settled = {"tower": layers[-1].in_channels}
+    layers = levels[0].classes
+    if isinstance(layers, nn.Sequential) and isinstance(levels[0].shared, nn.Identity):
+        network.derived_config = {"tower": layers[-1].in_channels}
     if fused:
         merge(network)
     network.train()
@@ -56,12 +60,14 @@ def assembled(
 
 
 def scaled(widths: Sequence[int], share: float, widest: int = 1024) -> list[int]:
+    """The published widths, cut to `widest` and scaled by `share`, as multiples of 8."""
     if not 0 < share <= 2:
         raise InputError(f"the width must be above 0 and at most 2, not {share}")
     return [math.ceil(min(width, widest) * share / 8) * 8 for width in widths]
 
 
 def repeats(counts: Sequence[int], share: float) -> list[int]:
+    """The published numbers of blocks, scaled by `share`."""
     if not 0 < share <= 2:
         raise InputError(f"the depth must be above 0 and at most 2, not {share}")
     return [max(round(count * share), 1) for count in counts]
@@ -75,8 +81,12 @@ def staged(
     taps: int = 3,
     leaving: Sequence[int] = (),
 ) -> Tabled:
-    """After the stem, each stage follows a layer that halves the map. `leaving` is for stages that change its width."""
-    table, leaving = Table(), leaving or widths[1:]
+    """A backbone of stages.
+
+    After the stem, each stage follows a layer that halves the map. `leaving` is for stages that change its width.
+    """
+    table = Table()
+    leaving = leaving or widths[1:]
     table.add(stem)
     for inputs, outputs, stage in zip([widths[0], *leaving], widths[1:], stages):
         table.add(down(inputs, outputs, 3, 2))
@@ -97,7 +107,8 @@ def anchored(widths: Sequence[int], classes: int, anchors: Anchors, implicit: bo
 
 def towers(widths: Sequence[int], classes: int, tower: int | None, separable: bool = False) -> list[Level]:
     """YOLOv8's head: on each level, two layers for boxes and two for classes. `tower` is the width of the latter."""
-    box, wide = max(widths[0] // 4, 4 * _BINS), tower or max(widths[0], min(classes, 100))
+    box = max(widths[0] // 4, 4 * _BINS)
+    wide = tower or max(widths[0], min(classes, 100))
     if wide > 4096:
         raise InputError(f"its class layers are {wide} wide, past the limit of 4096")
 

@@ -23,17 +23,23 @@ def neck(
     With `narrowing`, a layer takes each map to the next one's width before it goes up. `given` are the widths of the
     inputs, where they are not those of the outputs.
     """
-    table, width, passed = Table(len(widths)), widths[-1], []
-    top = [table.add(layer) for layer in first][-1]
+    table = Table(len(widths))
+    width = widths[-1]
+    passed = []
+    for layer in first:
+        top = table.add(layer)
     for level in reversed(range(len(widths) - 1)):
         if narrowing:
-            top, width = table.add(Conv(width, widths[level])), widths[level]
+            top = table.add(Conv(width, widths[level]))
+            width = widths[level]
         passed.append((top, width))
         table.add(Join(), table.add(doubling()), level)
-        top, width = table.add(stage(width + (given or widths)[level], widths[level])), widths[level]
+        top = table.add(stage(width + (given or widths)[level], widths[level]))
+        width = widths[level]
     table.outputs.append(top)
     for finer, coarser in zip(widths, widths[1:]):
         beside, width = passed.pop()
         table.add(Join(), table.add(Conv(finer, finer, 3, 2)), beside)
-        table.outputs.append(table.add((stage if passed else last)(finer + width, coarser)))
+        block = stage if passed else last
+        table.outputs.append(table.add(block(finer + width, coarser)))
     return table

@@ -11,7 +11,10 @@ from edgewright.models.parts.backbone import Backbone
 
 
 class Table(nn.Module):
-    """Maps are numbered from the inputs on. A negative number counts back from the row that has it."""
+    """Runs layers in turn.
+
+    Maps are numbered from the inputs on. A negative number counts back from the row that has it.
+    """
 
     def __init__(
         self,
@@ -21,7 +24,10 @@ class Table(nn.Module):
         outputs: Sequence[int] = (),
     ) -> None:
         super().__init__()
-        self.inputs, self.layers, self.sources, self.outputs = inputs, nn.ModuleList(layers), [*sources], [*outputs]
+        self.inputs = inputs
+        self.layers = nn.ModuleList(layers)
+        self.sources = [*sources]
+        self.outputs = [*outputs]
 
     def add(self, layer: nn.Module, *sources: int) -> int:
         """Append a row, which by default reads the last map. Gives the number of its own."""
@@ -49,14 +55,19 @@ class Tabled(Backbone):
 
 
 class Join(nn.Module):
+    """Concatenates maps along their channels."""
+
     def forward(self, *maps: Tensor) -> Tensor:
         return torch.cat(maps, 1)
 
 
 class Sum(nn.Module):
+    """Adds two maps."""
+
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
 
 
 def doubling() -> nn.Module:
+    """A layer that doubles a map's sides, by nearest neighbours."""
     return nn.Upsample(scale_factor=2)

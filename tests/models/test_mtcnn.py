@@ -162,8 +162,8 @@ def test_tuning_on_boxes_alone_keeps_the_landmarks(real, shared, pictures):
     saved, network = load_checkpoint(shared / "models/mtcnn_onet.pt")
     held = Pictures(open_dataset(shared / "data/faces/training.xml"), 250, silent)
     random, frame = np.random.default_rng(0), cv2.resize(pictures[3].frame, (250, 188))
-    lessons = TrainingData(held, np.arange(3), saved.spec, Settings(5, batch=3), random, time.monotonic(), print)
-    assert all("landmarks" in losses for losses in network.fit(lessons)) and lessons.epoch == 5
+    data = TrainingData(held, np.arange(3), saved.spec, Settings(5, batch=3), random, time.monotonic(), print)
+    assert all("landmarks" in losses for losses in network.fit(data)) and data.epoch == 5
     before, after = real[2](frame, 0.25), pipeline(network, saved.spec)(frame, 0.25)
     twins = iou(before.xyxy, after.xyxy).argmax(1)
     assert 0 < np.abs(after.landmarks[twins] - before.landmarks).mean() < 1.5

@@ -97,9 +97,9 @@ def test_boxes_are_mirrored_with_their_picture_and_crowds_teach_nothing():
     frame = np.zeros((96, 128, 3), np.uint8)
     frame[10:40, 10:30], frame[50:80, 80:110] = (0, 0, 255), (255, 0, 0)
     truth = Truth(np.array([[10.0, 10, 30, 40], [70, 45, 120, 90]]), np.array([1, 0]), np.array([False, True]))
-    lessons = mock.MagicMock(spec=["spec", "__getitem__"], **{"spec.input": Input(128, 96)})
-    lessons.__getitem__.return_value = frame, truth
-    example = ExampleSource(lessons, Options(128, 50, True), torch.device("cpu"))._example((0, True))
+    data = mock.MagicMock(spec=["spec", "__getitem__"], **{"spec.input": Input(128, 96)})
+    data.__getitem__.return_value = frame, truth
+    example = ExampleSource(data, Options(128, 50, True), torch.device("cpu"))._example((0, True))
     assert example.xyxy.tolist() == [[98, 10, 118, 40]] and example.frame[10:40, 98:118, 2].all()
     overlap = box_iou(torch.tensor([[98.0, 10, 118, 40], [18, 50, 48, 80]]), torch.from_numpy(example.regions))
     assert overlap[0].max() > 0.8 and overlap[1].max() < 0.5

@@ -14,7 +14,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops import MultiScaleRoIAlign
 
-from edgewright.models import checkpoint
+from edgewright.models.architecture import build
 from edgewright.models.loading import load_checkpoint
 from edgewright.models.readers.common.file import File
 from edgewright.models.readers.torchvision import read
@@ -120,7 +120,7 @@ def test_every_weight_of_the_published_forms_has_its_place(name, tmp_path):
     weights |= {key: torch.ones(x.shape) for key, x in weights.items() if "running_var" in key}
     saved = read(stand_in(tmp_path, weights))
     with torch.device("meta"):
-        checkpoint.build(saved.arch, 90, config=saved.config).load_state_dict(saved.weights, assign=True)
+        build(saved.arch, 90, config=saved.config).load_state_dict(saved.weights, assign=True)
     assert (saved.spec.names[0], saved.spec.input.width, saved.spec.input.height) == ("person", 1216, 800)
 
 

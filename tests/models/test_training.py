@@ -82,7 +82,7 @@ def test_a_picture_that_test_or_val_lists_is_not_trained_on(shared, tmp_path):
     data = Path(shutil.copytree(shared / "data/bccd", tmp_path / "bccd", copy_function=shutil.copyfile))
     lists = {name: (data / f"ImageSets/Main/{name}.txt").read_text().split() for name in ("train", "val", "test")}
     (data / "ImageSets/Main/train.txt").write_text("\n".join([*lists["train"], lists["val"][0], lists["test"][0]]))
-    dataset, own_val = splits.usable(data, [])
+    dataset, own_val, _ = splits.usable_pictures(data)
     assert sorted(item.path.stem for item in dataset.items[:-own_val]) == sorted(lists["train"])
     assert sorted(item.path.stem for item in dataset.items[-own_val:]) == sorted(lists["val"])
 
@@ -95,15 +95,15 @@ def test_minutes_end_the_run(parts, tmp_path, monkeypatch):
 
 
 def test_a_nan_stops_with_its_cause_and_leaves_a_good_checkpoint(parts, tmp_path, monkeypatch):
-    follow = loop.follow
+    update_average = loop.update_average
 
     def spoil(average, network, step):
-        follow(average, network, step)
+        update_average(average, network, step)
         if step == 3:
             network.neck.blends[0][0].weight.data[0] = torch.nan
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match=r"step 5: .* loss .* layer neck.blends.0.0"):
-        patch.setattr(loop, "follow", spoil)
+        patch.setattr(loop, "update_average", spoil)
         train("edge", parts, tmp_path, epochs=3, size=64)
     assert load_checkpoint(tmp_path / "last.safetensors")[0].run["position"]["step"] == 3
     assert train("edge", parts, tmp_path, resume=True, lr=1e-3).runs[0].epochs == 3
@@ -142,8 +142,8 @@ def test_a_checkpoint_can_be_trained_on_other_classes(trained, parts, tmp_path):
 def test_folds_hold_out_each_picture_once_with_its_copies(parts, tmp_path):
     data = Path(shutil.copytree(parts, tmp_path / "data"))
     shutil.copyfile(data / "train/00000.jpg", data / "val/00030.jpg")
-    dataset, own_val = splits.usable(data, [])
-    divisions = splits.divisions(pictures.Pictures(dataset, 64, silent), own_val, 5, 0, [])
+    dataset, own_val, _ = splits.usable_pictures(data)
+    divisions = splits.divisions(pictures.Pictures(dataset, 64, silent), own_val, 5, 0)
     assert sorted(np.concatenate([held for _, held in divisions])) == list(range(30))
     assert all((0 in held) == (24 in held) and not set(held) & set(rest) for rest, held in divisions)
     arguments = f"train edge --data {data} -o {tmp_path}/run --folds 2 --epochs 1 --size 64 --json"
@@ -159,11 +159,11 @@ def test_two_processes_share_a_run(parts, tmp_path):
         "import os, torch\n"
         "from edgewright.cli import main\n"
         "from edgewright.models.training import loop\n"
-        "follow = loop.follow\n"
+        "update_average = loop.update_average\n"
         "def watched(average, network, step):\n"
         f"    torch.save(dict(network.named_parameters()), {str(tmp_path)!r} + '/rank' + os.environ['RANK'])\n"
-        "    follow(average, network, step)\n"
-        "loop.follow = watched\n"
+        "    update_average(average, network, step)\n"
+        "loop.update_average = watched\n"
         "main()\n"
     )
     arguments = ["train", "edge", "--data", parts, "-o", tmp_path / "run", "--epochs", "2", "--size", "64", "--json"]
@@ -191,11 +191,11 @@ def test_boxes_follow_their_pixels(fit):
     labels = pictures.Labels(np.array([[0.15, 1 / 6, 0.55, 2 / 3]]), np.array([0]))
     source = SimpleNamespace(frame=lambda _: frame, labels=[labels])
     for seed in range(100):
-        calm = seed % 2 == 0
-        canvas, xyxy, _ = augmented(source, [0] * 4, Input(128, 96, fit=fit, fill=0), calm, np.random.default_rng(seed))
+        mild = seed % 2 == 0
+        canvas, xyxy, _ = augmented(source, [0] * 4, Input(128, 96, fit=fit, fill=0), mild, np.random.default_rng(seed))
         for left, top, right, bottom in xyxy.round().astype(int):
             assert (canvas[top + 1 : bottom - 1, left + 1 : right - 1] > 100).all()
-        if calm:
+        if mild:
             rows, columns = (canvas[..., 0] > canvas[..., 0].max() / 2).nonzero()
             np.testing.assert_allclose(
                 xyxy[0], [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=0.75

@@ -202,7 +202,7 @@ def test_merged_branches_give_the_same_outputs(arch, config):
 
 def test_fine_tuning_keeps_class_layers_whose_width_followed_from_the_classes():
     first = build("yolov8-n", 90)
-    saved = checkpoint.Checkpoint("yolov8-n", first.spec(90, 64, 64), first.state_dict(), config=first.settled)
+    saved = checkpoint.Checkpoint("yolov8-n", first.spec(90, 64, 64), first.state_dict(), config=first.derived_config)
     assert torch.equal(*(n.levels[0].classes[1].conv.weight for n in (first, fine_tuned(saved, ["gnu"]))))
 
 

@@ -20,10 +20,12 @@ leaky = partial(Conv, act=LEAKY, eps=1e-5)
 
 
 def loss(assigner: assign.Assigner) -> DistanceLoss:
+    """The generalised focal loss, with NanoDet's weights."""
     return DistanceLoss(assigner, elementwise.quality_focal, box_weight=2.0, bins_weight=0.25, by_score=True)
 
 
 def level(width: int, classes: int, kernel: int) -> Level:
+    """One level's head: two separable layers, and then distance bins and class logits."""
     shared = nn.Sequential(*(separable(width, width, kernel, layer=leaky) for _ in range(2)))
     return Level(Prediction(width, [0.0] * 4 * BINS), Classifier(width, classes).rare(), shared)
 

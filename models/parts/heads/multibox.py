@@ -28,7 +28,10 @@ _NEGATIVES = 3
 def design(
     size: int, strides: Sequence[float], scales: Sequence[float], counts: Sequence[int], iou: float, clip: bool = True
 ) -> Design:
-    """`scales` are shares of the input, one more than there are levels. `counts` are anchors a cell: 4 or 6."""
+    """An SSD's anchors and loss, for a fixed input.
+
+    `scales` are shares of the input, one more than there are levels. `counts` are anchors a cell: 4 or 6.
+    """
     anchors = []
     for scale, following, count in zip(scales, scales[1:], counts):
         sides = [scale] * 2 + [math.sqrt(scale * following)] * 2
@@ -39,7 +42,7 @@ def design(
 
 
 def with_anchors(plan: Design, anchors: Sequence[Sequence[float]]) -> Design:
-    """For a checkpoint that was trained with others, if there are any. They are as a `Head` has them."""
+    """The design with a checkpoint's own anchors, if it has any. They are as a `Head` has them."""
     if not anchors:
         return plan
     bounded(64, anchors=max(map(len, anchors)) // 2)
@@ -47,10 +50,12 @@ def with_anchors(plan: Design, anchors: Sequence[Sequence[float]]) -> Design:
 
 
 def predictions(inputs: int, classes: int, anchors: int, kernel: int) -> tuple[nn.Module, nn.Module]:
+    """One level's box layer and class layer."""
     return Prediction(inputs, [0.0] * 4 * anchors, kernel), Classifier(inputs, classes, anchors, kernel, True)
 
 
 def extra(inputs: int, middle: int, outputs: int, kernel: int, stride: int, padding: int) -> nn.Sequential:
+    """One of the blocks that make SSD's coarser maps."""
     layers = nn.Conv2d(inputs, middle, 1), nn.Conv2d(middle, outputs, kernel, stride, padding)
     for layer in layers:
         nn.init.kaiming_normal_(layer.weight)
@@ -59,7 +64,8 @@ def extra(inputs: int, middle: int, outputs: int, kernel: int, stride: int, padd
 
 def original(backbone: Backbone, classes: int, plan: Design, extras: Sequence[tuple[int, int, int, int]]) -> Dense:
     """SSD as first published. `extras` are width, kernel, stride and padding of each map from stride 32 on."""
-    channels, blocks = list(backbone.channels), []
+    channels = list(backbone.channels)
+    blocks = []
     for width, *shape in extras[len(channels) - 2 :]:
         blocks.append(extra(channels[-1], width // 2, width, *shape))
         channels.append(width)
@@ -68,6 +74,7 @@ def original(backbone: Backbone, classes: int, plan: Design, extras: Sequence[tu
 
 
 def loss(rows: Rows, targets: Targets) -> dict[str, Tensor]:
+    """The MultiBox loss: smooth L1 on boxes, and a softmax on the positives and the hardest negatives."""
     matches = match(rows, targets)
     positive = matches.positive
     wanted = matches.deltas() / rows.box.new_tensor([SSD_CENTRE] * 2 + [SSD_SIZE] * 2)

@@ -22,8 +22,10 @@ class Tower(nn.Module):
         self, convs: Sequence[nn.Module], norms: Sequence[Sequence[nn.Module]], act: nn.Module, last: nn.Module
     ) -> None:
         super().__init__()
-        self.convs, self.norms = nn.ModuleList(convs), nn.ModuleList(map(nn.ModuleList, norms))
-        self.act, self.last = act, last
+        self.convs = nn.ModuleList(convs)
+        self.norms = nn.ModuleList(map(nn.ModuleList, norms))
+        self.act = act
+        self.last = last
 
     def forward(self, x: Tensor, level: int) -> Tensor:
         for conv, norms in zip(self.convs, self.norms):
@@ -32,7 +34,10 @@ class Tower(nn.Module):
 
 
 class Towered(Dense):
-    """`tower` makes a tower that ends in the given layer, whose input is `width` wide."""
+    """A detector whose levels share their towers.
+
+    `tower` makes a tower that ends in the given layer, whose input is `width` wide.
+    """
 
     def __init__(
         self,
@@ -48,7 +53,8 @@ class Towered(Dense):
         anchors = design.head.per_cell(0)
         # Every score starts at one in a hundred, or the background would swamp the first steps.
         logits = Classifier(width, classes, anchors, kernel).rare(0.01)
-        self.box, self.classes = tower(Prediction(width, [0.0] * 4 * anchors, kernel)), tower(logits)
+        self.box = tower(Prediction(width, [0.0] * 4 * anchors, kernel))
+        self.classes = tower(logits)
 
     def maps(self, pixels: Tensor) -> list[Tensor]:
         features = self.neck(self.backbone(pixels))

@@ -14,26 +14,29 @@ _LIMITS = {"width": 1280, "layers": 32, "heads": 64, "hidden": 5120, "queries": 
 
 
 def check_counts(**counts: int) -> None:
-    """They may come from a stranger's file."""
+    """Refuse sizes past those of the largest transformer in use. They may come from a stranger's file."""
     for name, count in counts.items():
         bounded(_LIMITS[name], **{name: count})
 
 
 class Attention(nn.Module):
+    """Multi-head attention."""
+
     def __init__(self, width: int, heads: int, bias: bool = True) -> None:
         super().__init__()
         if width % heads:
             raise InputError(f"a width of {width} cannot be split into {heads} heads")
         self.query, self.key, self.value = (nn.Linear(width, width, bias) for _ in range(3))
-        self.out, self._heads = nn.Linear(width, width), heads
+        self.out = nn.Linear(width, width)
+        self._heads = heads
 
-    def forward(self, asking: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         query, key, value = (
             x.unflatten(2, (self._heads, -1)).transpose(1, 2)
-            for x in (self.query(asking), self.key(keys), self.value(values))
+            for x in (self.query(queries), self.key(keys), self.value(values))
         )
         if self.training:
-            # It keeps no table of scores for the backward pass. Its export is a spelling that engines do not fuse.
+            # It keeps no table of scores for the backward pass. It exports in a form that engines do not fuse.
             mixed = functional.scaled_dot_product_attention(query, key, value)
         else:
             mixed = (query * query.shape[3] ** -0.5 @ key.transpose(2, 3)).softmax(3) @ value
@@ -41,11 +44,15 @@ class Attention(nn.Module):
 
 
 class FeedForward(nn.Module):
+    """A transformer's two-layer MLP."""
+
     def __init__(self, width: int, hidden: int, activation: str) -> None:
         super().__init__()
         if activation not in _ACTIVATIONS:
             raise InputError(f"its activation is {activation!r:.40}, which is none of {', '.join(_ACTIVATIONS)}")
-        self.fc1, self.act, self.fc2 = nn.Linear(width, hidden), _ACTIVATIONS[activation](), nn.Linear(hidden, width)
+        self.fc1 = nn.Linear(width, hidden)
+        self.act = _ACTIVATIONS[activation]()
+        self.fc2 = nn.Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.fc2(self.act(self.fc1(x)))

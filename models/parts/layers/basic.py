@@ -17,6 +17,8 @@ def conv(
 
 
 class Residual(nn.Sequential):
+    """Adds its input to what its layers give."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
 
@@ -40,7 +42,8 @@ class Classifier(Prediction):
     def __init__(self, inputs: int, classes: int, anchors: int = 1, kernel: int = 1, background: bool = False) -> None:
         bias = [math.log(100 * classes), *[0.0] * classes] if background else [-math.log(classes)] * classes
         super().__init__(inputs, bias * anchors, kernel)
-        self.anchors, self.background = anchors, background
+        self.anchors = anchors
+        self.background = background
 
     def rare(self, score: float = 0.01) -> Classifier:
         """Start every class at this score, as a head needs that has no objectness to say that most rows are empty."""

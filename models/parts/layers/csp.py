@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-SILU, RELU, LINEAR = nn.SiLU(inplace=True), nn.ReLU(inplace=True), nn.Identity()
+SILU = nn.SiLU(inplace=True)
+RELU = nn.ReLU(inplace=True)
+LINEAR = nn.Identity()
 
 Maker = Callable[..., nn.Module]
 """Makes a layer from its inputs, outputs, kernel and stride, as `Conv` does."""
@@ -58,6 +60,7 @@ class Conv(nn.Module):
 
 
 def folded(weight: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    """The kernel and bias that do the work of a convolution without bias, and of the norm after it."""
     assert norm.running_mean is not None and norm.running_var is not None
     factor = norm.weight / (norm.running_var + norm.eps).sqrt()
     return weight * factor[:, None, None, None], norm.bias - norm.running_mean * factor
@@ -86,6 +89,8 @@ class Focus(Block):
 
 
 class Bottleneck(Block):
+    """Two layers, with a shortcut if `add` is set."""
+
     cv1: nn.Module
     cv2: nn.Module
     add: bool
@@ -115,10 +120,12 @@ class Pyramid(nn.Module):
         self.windows = tuple(windows)
 
     def forward(self, x: Tensor) -> Tensor:
-        maps, reached = {1: x}, 1
+        maps = {1: x}
+        reached = 1
         for window in sorted(set(self.windows) - {1}):
             step = window - reached + 1
-            maps[window], reached = functional.max_pool2d(maps[reached], step, 1, step // 2), window
+            maps[window] = functional.max_pool2d(maps[reached], step, 1, step // 2)
+            reached = window
         return torch.cat([x, *(maps[window] for window in self.windows)], 1)
 
 
@@ -134,15 +141,20 @@ class SPP(Block):
 
 
 def focus(outputs: int, kernel: int = 3) -> Focus:
+    """The stem of YOLOX and the first YOLOv5."""
     return Focus(Conv(12, outputs, kernel))
 
 
 def c3(inputs: int, outputs: int, depth: int, add: bool = True, wide: Maker = Conv, first: int = 1) -> C3:
-    """`wide` makes the 3×3 layer of each bottleneck, and `first` is the kernel of the layer before it."""
+    """A C3 block of `depth` bottlenecks.
+
+    `wide` makes the 3×3 layer of each bottleneck, and `first` is the kernel of the layer before it.
+    """
     half = outputs // 2
     blocks = [Bottleneck(Conv(half, half, first), wide(half, half, 3), add) for _ in range(depth)]
     return C3(Conv(inputs, half), Conv(inputs, half), Conv(2 * half, outputs), blocks)
 
 
 def spp(inputs: int, outputs: int, act: nn.Module = SILU) -> SPP:
+    """Spatial pyramid pooling between two 1×1 layers."""
     return SPP(Conv(inputs, inputs // 2, act=act), Pyramid(), Conv(inputs // 2 * 4, outputs, act=act))

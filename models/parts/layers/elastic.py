@@ -15,17 +15,22 @@ from edgewright.models.parts.layers.subnet import Subnet
 from edgewright.models.readers.common.file import File, in_order
 from edgewright.runtime.errors import InputError, gist
 
-CONFIG, WEIGHTS = "net.config", "init"
+CONFIG = "net.config"
+WEIGHTS = "init"
 _CLASSIFIER = ("final_expand_layer.", "feature_mix_layer.", "classifier.")
 _MAX_CONFIG = 2**20
 
 
 class Elastic(nn.Module):
-    """A subnet has the first blocks of each stage, the first channels of each block, and transformed kernels."""
+    """The supernet.
+
+    A subnet has the first blocks of each stage, the first channels of each block, and transformed kernels.
+    """
 
     def __init__(self, width: float = 1.0) -> None:
         super().__init__()
-        self.width, self.largest = width, Subnet.largest(width).backbone()
+        self.width = width
+        self.largest = Subnet.largest(width).backbone()
         self._kernels = [name for name, p in self.largest.named_parameters() if p.shape[2:] == (7, 7)]
         self.to3, self.to5 = (nn.ParameterList(torch.eye(side**2) for _ in self._kernels) for side in (3, 5))
 
@@ -47,7 +52,8 @@ class Elastic(nn.Module):
             raise InputError(f"{subnet.name} has width {subnet.width}, and the elastic network has {self.width}")
         with torch.device("meta"):
             layers = subnet.backbone().train(self.training)
-        whole, weights = self.largest.state_dict(keep_vars=True), {}
+        whole = self.largest.state_dict(keep_vars=True)
+        weights = {}
         for name, needed in layers.state_dict().items():
             value = whole[name]
             while value.ndim == 4 and value.shape[3] > needed.shape[3]:
@@ -91,6 +97,7 @@ def _filled(layers: Any, weights: Mapping[str, Tensor]) -> Any:
 
 
 def read_config(path: Path) -> Subnet:
+    """The subnet that a published net.config describes."""
     try:
         with path.open("rb") as file:
             config = json.loads(file.read(_MAX_CONFIG))

@@ -11,7 +11,8 @@ from torch import nn
 from edgewright.models.parts.backbone import Backbone
 from edgewright.runtime.errors import InputError
 
-_MAX_WIDTH, _MAX_BLOCKS = 2048, 66
+_MAX_WIDTH = 2048
+_MAX_BLOCKS = 66
 
 
 def resnet(
@@ -32,17 +33,20 @@ def resnet(
     first = nn.Conv2d(3, stem, 7, 2, 3, bias=False)
     layers = OrderedDict(conv1=first, bn1=nn.BatchNorm2d(stem), act1=nn.ReLU(), maxpool=nn.MaxPool2d(3, 2, 1))
     kind: Any = Bottleneck if bottleneck else BasicBlock
-    inputs, reduction = stem, 4
+    inputs = stem
+    reduction = 4
     for stage, (width, depth) in enumerate(zip(widths, depths, strict=True), 1):
         dilation = 2 if dilated and stage == len(widths) else 1
-        stride, inner = first_stride if stage == 1 else 2 // dilation, width // kind.expansion
+        stride = first_stride if stage == 1 else 2 // dilation
+        inner = width // kind.expansion
         shortcut = downsample_conv(inputs, width, 1, stride) if stride > 1 or inputs != width else None
         entry = kind(inputs, inner, stride, shortcut, dilation=dilation, first_dilation=1)
         if early_stride and bottleneck:
             entry.conv1.stride, entry.conv2.stride = entry.conv2.stride, entry.conv1.stride
         rest = (kind(width, inner, dilation=dilation) for _ in range(depth - 1))
         layers[f"layer{stage}"] = nn.Sequential(entry, *rest)
-        inputs, reduction = width, reduction * stride
+        inputs = width
+        reduction = reduction * stride
     backbone = Backbone([nn.Sequential(layers)], [inputs], published=False)
     backbone.strides = (reduction,)
     return backbone

@@ -12,12 +12,16 @@ from edgewright.models.parts.backbone import Backbone
 from edgewright.models.parts.layers.basic import Residual, conv
 from edgewright.runtime.errors import InputError, require
 
-KERNELS, EXPANSIONS, DEPTHS = (3, 5, 7), (3, 4, 6), (2, 3, 4)
+KERNELS = (3, 5, 7)
+EXPANSIONS = (3, 4, 6)
+DEPTHS = (2, 3, 4)
 # Width, stride, whether it has hard swish, and whether it has squeeze and excitation.
 _STAGES = (24, 2, False, False), (40, 2, False, True), (80, 2, True, False), (112, 1, True, True), (160, 2, True, True)
 
 
 class Block(NamedTuple):
+    """One inverted residual block. `hard` says that its activation is hard swish."""
+
     inputs: int
     middle: int
     outputs: int
@@ -29,9 +33,11 @@ class Block(NamedTuple):
 
     @property
     def residual(self) -> bool:
+        """Whether it has a shortcut."""
         return (self.inputs, self.stride) == (self.outputs, 1)
 
     def layers(self) -> nn.Sequential:
+        """Its layers, with new weights."""
         act = nn.Hardswish if self.hard else nn.ReLU
         layers: list[nn.Module] = [conv(self.inputs, self.middle, act=act)] if self.middle > self.inputs else []
         layers.append(conv(self.middle, self.middle, self.kernel, self.stride, self.middle, act))
@@ -39,17 +45,19 @@ class Block(NamedTuple):
             excitation = require("torchvision", "train").ops.SqueezeExcitation
             layers.append(excitation(self.middle, self.squeezed, scale_activation=nn.Hardsigmoid))
         layers.append(conv(self.middle, self.outputs, act=nn.Identity))
-        return (Residual if self.residual else nn.Sequential)(*layers)
+        return Residual(*layers) if self.residual else nn.Sequential(*layers)
 
 
 def _rounded(width: float) -> int:
     """To the nearest multiple of 8, unless that loses a tenth."""
     nearest = int(width + 4) // 8 * 8
-    return nearest + 8 * (nearest < 0.9 * width)
+    return nearest + 8 if nearest < 0.9 * width else nearest
 
 
 @dataclass(frozen=True)
 class Subnet:
+    """One choice of depths, kernels and expansions."""
+
     stages: tuple[tuple[tuple[int, int], ...], ...]
     """For each of the five stages, the kernel and the expansion of each block."""
     width: float = 1.0
@@ -57,10 +65,12 @@ class Subnet:
 
     @classmethod
     def largest(cls, width: float = 1.0) -> Subnet:
+        """The subnet that has every weight of the elastic network."""
         return cls((((KERNELS[-1], EXPANSIONS[-1]),) * DEPTHS[-1],) * len(_STAGES), width)
 
     @classmethod
     def named(cls, name: str) -> Subnet:
+        """The subnet with this `name`."""
         match = re.fullmatch(r"ofa(_w12)?((?:_(?:[357][346]){2,4}){5})?", name)
         if not match:
             raise InputError(
@@ -73,8 +83,9 @@ class Subnet:
 
     @property
     def name(self) -> str:
+        """Its name as a backbone, such as `ofa_3333_5434_3333_5454_767656`."""
         stages = ("".join(f"{kernel}{expansion}" for kernel, expansion in stage) for stage in self.stages)
-        return "_".join(["ofa", *["w12"] * (self.width > 1), *stages])
+        return "_".join(["ofa_w12" if self.width > 1 else "ofa", *stages])
 
     def table(self) -> list[list[Block]]:
         """The blocks of each stage. The one that all subnets share comes first, as a stage of its own."""
@@ -83,13 +94,16 @@ class Subnet:
         for choices, (base, stride, hard, excited) in zip(self.stages, _STAGES):
             table.append([])
             for kernel, expansion in choices:
-                middle, outputs = inputs * expansion, _rounded(base * self.width)
-                table[-1].append(Block(inputs, middle, outputs, kernel, stride, hard, excited * _rounded(middle // 4)))
-                inputs, stride = outputs, 1
+                middle = inputs * expansion
+                outputs = _rounded(base * self.width)
+                squeezed = _rounded(middle // 4) if excited else 0
+                table[-1].append(Block(inputs, middle, outputs, kernel, stride, hard, squeezed))
+                inputs = outputs
+                stride = 1
         return table
 
     def backbone(self) -> Backbone:
-        """With new weights, in the published order."""
+        """The subnet as a backbone, with new weights in the published order."""
         table = self.table()
         stem = conv(3, table[0][0].inputs, 3, 2, act=nn.Hardswish)
         parts = [stem, *(nn.Sequential(*(block.layers() for block in stage)) for stage in table)]

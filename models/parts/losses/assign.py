@@ -50,22 +50,24 @@ def dynamic_k(
     best = overlap * (_ranks(objects, -overlap) < most)
     total = best.new_zeros(len(targets.labels)).index_add(0, objects, best)
     count = (total.round() if rounded else total.floor()).clamp(min=1)
-    pairs, wanted = Matches(objects, cells, overlap), _ranks(objects, cost) < count[objects]
-    won = _settled(targets, pairs, wanted, cost)
+    pairs = Matches(objects, cells, overlap)
+    wanted = _ranks(objects, cost) < count[objects]
+    won = _resolve_conflicts(targets, pairs, wanted, cost)
     starved = (won.objects.bincount(minlength=len(count)) == 0)[objects]
     if not (again and starved.any()):
         return won
     place = _places(targets, pairs)
     free = (starved & ~torch.isin(place, place[wanted])).nonzero()[:, 0]
     wanted[free] = _ranks(objects[free], cost[free]) == 0
-    return _settled(targets, pairs, wanted, cost)
+    return _resolve_conflicts(targets, pairs, wanted, cost)
 
 
 @torch.no_grad()
 def soft_dynamic(rows: Rows, targets: Targets, most: int = 13) -> Matches:
     """NanoDet-Plus's: dynamic k among the rows inside an object, whose class cost is the quality focal loss."""
     objects, cells = inside(rows, targets.xyxy)
-    overlap, picture = _overlaps(rows, targets, objects, cells), targets.picture[objects]
+    overlap = _overlaps(rows, targets, objects, cells)
+    picture = targets.picture[objects]
     own = rows.logits[picture, cells, targets.labels[objects]]
     others = elementwise.quality_focal(rows.logits[picture, cells], None).sum(1) - elementwise.quality_focal(own, None)
     cost = others + elementwise.quality_focal(own, overlap) - 3 * (overlap + 1e-7).log()
@@ -84,14 +86,18 @@ def task_aligned(
 ) -> Matches:
     """TOOD's: an object takes the `most` rows inside it with the highest score ** alpha * overlap ** beta."""
     objects, cells = inside(rows, targets.xyxy, least)
-    fit, picture = _overlaps(rows, targets, objects, cells, overlap).clamp(min=0), targets.picture[objects]
+    fit = _overlaps(rows, targets, objects, cells, overlap).clamp(min=0)
+    picture = targets.picture[objects]
     merit = rows.logits[picture, cells, targets.labels[objects]].sigmoid() ** alpha * fit**beta
     wanted = _ranks(objects, -merit) < most
     # A row that several objects want goes to the one that it fits best, among all that it lies in.
     place = picture * len(rows.priors) + cells
     wanted |= place[wanted].bincount(minlength=rows.box.shape[:2].numel())[place] > 1
-    objects, cells, kept = _settled(targets, Matches(objects, cells, torch.arange(len(fit)).to(cells)), wanted, -fit)
-    merit, fit = merit[kept], fit[kept]
+    objects, cells, kept = _resolve_conflicts(
+        targets, Matches(objects, cells, torch.arange(len(fit)).to(cells)), wanted, -fit
+    )
+    merit = merit[kept]
+    fit = fit[kept]
     return Matches(
         objects, cells, merit * (_best(targets, objects, fit) / (_best(targets, objects, merit) + 1e-9))[objects]
     )
@@ -103,8 +109,10 @@ def atss(rows: Rows, targets: Targets, nearest: int = 9, scale: float = 5.0) -> 
     inside it whose IoU is a standard deviation above their mean.
     """
     objects, cells = around(rows, targets.xyxy, 3)
-    priors, (centre, size) = rows.priors[cells], boxes.centre_and_size(targets.xyxy[objects])
-    shift, stride = (priors[:, :2] - centre).abs(), priors[:, 2:4]
+    priors = rows.priors[cells]
+    centre, size = boxes.centre_and_size(targets.xyxy[objects])
+    shift = (priors[:, :2] - centre).abs()
+    stride = priors[:, 2:4]
     level = torch.bucketize(cells, cells.new_tensor([r * c for r, c in rows.grids]).cumsum(0), right=True)
     near = _ranks(objects * len(rows.grids) + level, shift.square().sum(1)) < nearest
     fit = boxes.iou(boxes.about(priors[:, :2], stride * scale), targets.xyxy[objects])
@@ -118,7 +126,7 @@ def atss(rows: Rows, targets: Targets, nearest: int = 9, scale: float = 5.0) -> 
     # An object that would get no row, such as one narrower than a cell, gets its best one.
     allowed = near & (2 * shift <= size.clamp(min=rows.priors[0, 2])).all(1)
     wanted = allowed & (fit >= torch.minimum(bar, _best(targets, objects, fit * allowed)[objects]))
-    objects, cells, _ = _settled(targets, Matches(objects, cells, fit), wanted, -fit)
+    objects, cells, _ = _resolve_conflicts(targets, Matches(objects, cells, fit), wanted, -fit)
     return Matches(objects, cells, _overlaps(rows, targets, objects, cells))
 
 
@@ -141,7 +149,8 @@ def inside(rows: Rows, xyxy: Tensor, least: float = 8.0) -> tuple[Tensor, Tensor
 
 def around(rows: Rows, xyxy: Tensor, reach: int) -> tuple[Tensor, Tensor]:
     """Pairs of an object and each row, on every level, within `reach` cells of the cell that holds its centre."""
-    centre, steps = boxes.centre_and_size(xyxy)[0].repeat(1, 2), xyxy.new_tensor([-reach] * 2 + [reach + 1] * 2).long()
+    centre = boxes.centre_and_size(xyxy)[0].repeat(1, 2)
+    steps = xyxy.new_tensor([-reach] * 2 + [reach + 1] * 2).long()
     return _windows(rows, lambda _, stride: (centre / stride).long() + steps)
 
 
@@ -157,7 +166,8 @@ def spanned(ends: Tensor, height: int, width: int) -> tuple[Tensor, Tensor, Tens
 
 def _windows(rows: Rows, window: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
     """From a level's first point and its stride, `window` gives each object's first cell, and the one past its last."""
-    pairs, start = [], 0
+    pairs = []
+    start = 0
     for height, width in rows.grids:
         objects, column, row = spanned(window(rows.priors[start, :2], rows.priors[start, 2]), height, width)
         pairs.append((objects, start + row * width + column))
@@ -195,7 +205,7 @@ def _places(targets: Targets, pairs: Matches) -> Tensor:
     return targets.picture[pairs.objects] * span + pairs.cells
 
 
-def _settled(targets: Targets, pairs: Matches, wanted: Tensor, cost: Tensor) -> Matches:
+def _resolve_conflicts(targets: Targets, pairs: Matches, wanted: Tensor, cost: Tensor) -> Matches:
     """Of the wanted pairs, each row's cheapest, in the order of pictures and rows."""
     index = wanted.nonzero()[:, 0]
     order, places = _sorted(_places(targets, pairs)[index], cost[index])

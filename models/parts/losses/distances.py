@@ -29,8 +29,10 @@ class DistanceLoss:
     def __call__(self, rows: Rows, targets: Targets, matches: Matches | None = None) -> dict[str, Tensor]:
         """`matches` may come from another head's rows."""
         objects, cells, quality = matches or self.assign(rows, targets)
-        picture, wanted = targets.picture[objects], targets.xyxy[objects]
-        box, priors = rows.box[picture, cells], rows.priors[cells]
+        picture = targets.picture[objects]
+        wanted = targets.xyxy[objects]
+        box = rows.box[picture, cells]
+        priors = rows.priors[cells]
         weight = rows.logits.detach()[picture, cells].amax(1).sigmoid() if self.by_score else quality
         # Scores start near 0, so in a small batch a floor of 1 would hold the boxes back.
         total = weight.sum().clamp(min=1e-6 if self.by_score else 1)

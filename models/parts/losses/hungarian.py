@@ -13,7 +13,9 @@ from edgewright.models.network import Targets
 from edgewright.models.parts.boxes import about, centre_and_size, giou
 from edgewright.runtime.errors import require
 
-_L1, _GIOU, _NO_OBJECT = 5.0, 2.0, 0.1
+_L1 = 5.0
+_GIOU = 2.0
+_NO_OBJECT = 0.1
 
 
 def set_loss(maps: Sequence[Tensor], targets: Targets) -> dict[str, Tensor]:
@@ -43,8 +45,10 @@ def match(box: Tensor, logits: Tensor, targets: Targets) -> tuple[Tensor, Tensor
     costs = torch.add(*_box_errors(box[targets.picture], targets.xyxy[:, None]))
     costs -= logits.softmax(2)[targets.picture, :, targets.labels + 1]
     # The solver refuses what is not finite, and training has its own report of that.
-    table, owners = costs.nan_to_num(0, 0, 0).cpu().numpy(), targets.picture.cpu().numpy()
-    solve, pairs = require("scipy.optimize", "train").linear_sum_assignment, []
+    table = costs.nan_to_num(0, 0, 0).cpu().numpy()
+    owners = targets.picture.cpu().numpy()
+    solve = require("scipy.optimize", "train").linear_sum_assignment
+    pairs = []
     for picture in range(len(box)):
         own = np.flatnonzero(owners == picture)
         rows, queries = solve(table[own])

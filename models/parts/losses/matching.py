@@ -13,6 +13,8 @@ from edgewright.models.parts import boxes
 
 
 class Matches(NamedTuple):
+    """Which rows of a batch are positives and negatives, and the object of each positive."""
+
     positive: Tensor
     """[picture, row]: whether it learns an object."""
     negative: Tensor
@@ -23,6 +25,7 @@ class Matches(NamedTuple):
     priors: Tensor
 
     def deltas(self) -> Tensor:
+        """The box that each positive row should predict."""
         return deltas(self.xyxy, self.priors)
 
 
@@ -52,5 +55,6 @@ def match(rows: Rows, targets: Targets, low: float = 0.5, high: float = 0.5, tie
         best[picture], which = overlap.max(0)
         matched[picture] = objects[which]
     positive = best >= high
-    objects, priors = matched[positive], rows.priors[positive.nonzero()[:, 1]]
+    objects = matched[positive]
+    priors = rows.priors[positive.nonzero()[:, 1]]
     return Matches(positive, best < low, targets.xyxy[objects], targets.labels[objects], priors)

@@ -45,10 +45,14 @@ def match(rows: Rows, targets: Targets) -> tuple[Tensor, Tensor]:
     Anchors are not refitted to a dataset, so an object that none of them fits takes the nearest.
     """
     centre, size = boxes.centre_and_size(targets.xyxy)
-    found, allowed, misfits, start = [], [], [], 0
+    found = []
+    allowed = []
+    misfits = []
+    start = 0
     for (height, width), count in zip(rows.grids, _counts(rows)):
         priors = rows.priors[start : start + count // (height * width)]
-        place, limit = centre / priors[0, 2:4], centre.new_tensor([width, height])
+        place = centre / priors[0, 2:4]
+        limit = centre.new_tensor([width, height])
         own = place.floor().clamp(min=0).minimum(limit - 1)
         nearer = (place - own - 0.5).sign()
         cells = own[:, None] + nearer[:, None] * own.new_tensor([[0, 0], [1, 0], [0, 1]])
@@ -70,9 +74,11 @@ def match(rows: Rows, targets: Targets) -> tuple[Tensor, Tensor]:
 def loss(
     rows: Rows, targets: Targets, assign: Assign = match, gains: tuple[float, float, float] = (0.05, 1.0, 0.5)
 ) -> dict[str, Tensor]:
-    """`gains` weigh box, objectness and class, as published for three levels, 640×640 and 80 classes."""
+    """YOLOv5's loss. `gains` weigh box, objectness and class, as published for three levels, 640×640 and 80 classes."""
     objects, cells = assign(rows, targets)
-    picture, classes, levels = targets.picture[objects], rows.logits.shape[2], len(rows.grids)
+    picture = targets.picture[objects]
+    classes = rows.logits.shape[2]
+    levels = len(rows.grids)
     overlap = boxes.ciou(decoded(rows.box[picture, cells], rows.priors[cells]), targets.xyxy[objects])
     wanted = one_hot(targets.labels[objects], classes).float()
     wrong = binary_cross_entropy_with_logits(rows.logits[picture, cells], wanted, reduction="none").mean(1)
@@ -81,7 +87,8 @@ def loss(
     quality.scatter_reduce_(0, picture * len(rows.priors) + cells, overlap.detach(), "amax")
     seen = binary_cross_entropy_with_logits(rows.box[..., 4], quality.view(len(rows.box), -1), reduction="none")
     # Each level counts alike, however many rows it was given.
-    strides, counts = rows.priors[:, 2].unique_consecutive(return_inverse=True)[1][cells], _counts(rows)
+    strides = rows.priors[:, 2].unique_consecutive(return_inverse=True)[1][cells]
+    counts = _counts(rows)
     share = 1 / strides.bincount()[strides]
     balance = _BALANCE.get(levels, _LONG_BALANCE + _LONG_BALANCE[-1:] * levels)
     area = math.prod(rows.grids[0]) * rows.priors[0, 2] ** 2 / 640**2

@@ -17,13 +17,17 @@ _REACH = 2
 
 
 def loss(rows: Rows, targets: Targets) -> dict[str, Tensor]:
+    """The losses for boxes, objectness and classes, on the rows that `assign` chooses."""
     objects, cells = assign(rows, targets)
-    picture, wanted = targets.picture[objects], targets.xyxy[objects]
+    picture = targets.picture[objects]
+    wanted = targets.xyxy[objects]
     found = decoding.yolox(rows.box[picture, cells], rows.priors[cells])
     share = _shares(objects, targets.labels)
     # Objectness learns how well the box fits, so that NMS keeps the best one.
-    quality, weight = torch.zeros_like(rows.box[..., 4]), torch.ones_like(rows.box[..., 4])
-    quality[picture, cells], weight[picture, cells] = boxes.iou(found.detach(), wanted), share
+    quality = torch.zeros_like(rows.box[..., 4])
+    weight = torch.ones_like(rows.box[..., 4])
+    quality[picture, cells] = boxes.iou(found.detach(), wanted)
+    weight[picture, cells] = share
     classes = one_hot(targets.labels[objects], rows.logits.shape[2]).float()
     sums = {
         "box": 5 * ((1 - boxes.giou(found, wanted)) * share).sum(),
@@ -52,7 +56,8 @@ def assign(rows: Rows, targets: Targets) -> tuple[Tensor, Tensor]:
     priors = rows.priors[cells]
     # An object smaller than a cell still gets the nearest ones.
     inside = ((priors[:, :2] - centre).abs() <= torch.maximum(size / 2, priors[:, 2:4])).all(1)
-    objects, cells = objects[inside], cells[inside]
+    objects = objects[inside]
+    cells = cells[inside]
     picture = targets.picture[objects]
     box = rows.box[picture, cells]
     overlap = boxes.iou(decoding.yolox(box, priors[inside]), targets.xyxy[objects])

@@ -11,14 +11,17 @@ from edgewright.models.parts.necks.pyramids import enlarged
 
 
 def norm(width: int) -> nn.Module:
+    """Batch norm with EfficientDet's epsilon."""
     return nn.BatchNorm2d(width, eps=1e-3)
 
 
 def depthwise(width: int) -> nn.Module:
+    """A 3×3 depthwise convolution."""
     return nn.Conv2d(width, width, 3, padding=1, groups=width, bias=False)
 
 
 def separable(width: int, bias: bool) -> nn.Module:
+    """A depthwise convolution, and then a 1×1 convolution."""
     return nn.Sequential(depthwise(width), nn.Conv2d(width, width, 1, bias=bias))
 
 
@@ -33,7 +36,8 @@ class _Node(nn.Module):
         super().__init__()
         self.laterals = nn.ModuleList(_lateral(count, width, bias) for count in channels)
         self.weights = nn.Parameter(torch.ones(len(channels))) if weighted else None
-        self.conv, self.norm = separable(width, bias), norm(width)
+        self.conv = separable(width, bias)
+        self.norm = norm(width)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         maps = [lateral(x) for lateral, x in zip(self.laterals, inputs)]
@@ -47,7 +51,10 @@ class _Node(nn.Module):
 
 
 class BiFPN(nn.Module):
-    """With `tensorflow`, as the original weights have it: biases ahead of norms, and pools that pad only at the end."""
+    """A bidirectional feature pyramid.
+
+    With `tensorflow`, as the original weights have it: biases ahead of norms, and pools that pad only at the end.
+    """
 
     def __init__(
         self, channels: Sequence[int], width: int, levels: int, cells: int, weighted: bool, tensorflow: bool
@@ -68,7 +75,8 @@ class BiFPN(nn.Module):
         while len(maps) < self._levels:
             maps.append(self.pool(maps[-1]))
         for cell in self.cells:
-            nodes, new = iter(cell.children()), list(maps)
+            nodes = iter(cell.children())
+            new = list(maps)
             for level in reversed(range(self._levels - 1)):
                 new[level] = next(nodes)(maps[level], new[level + 1])
             for level in range(1, self._levels):

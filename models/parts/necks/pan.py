@@ -16,11 +16,12 @@ BINS = 8
 
 
 def separable(inputs: int, outputs: int, kernel: int, stride: int = 1, layer: Maker = Conv) -> nn.Sequential:
+    """A depthwise `layer`, and then a 1×1 `layer`."""
     return nn.Sequential(layer(inputs, inputs, kernel, stride, inputs), layer(inputs, outputs))
 
 
 def three_maps(backbone: Backbone) -> Backbone:
-    """With one at stride 32, even if it ends at 16."""
+    """The backbone with three maps. One that ends at stride 16 gets a layer for 32."""
     return backbone.widened((*backbone.channels, backbone.channels[-1])[:3])
 
 

@@ -1,4 +1,4 @@
-"""Necks: from a backbone's maps to those that a head reads."""
+"""Feature pyramids, and SSD's chain of ever smaller maps."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ class TopDown(nn.Module):
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         maps = [lateral(x) for lateral, x in zip(self.laterals, maps)]
-        maps += [self.deeper(maps[-1])] if self.deeper else []
+        if self.deeper:
+            maps.append(self.deeper(maps[-1]))
         outputs: list[Tensor] = []
         for blend, x in zip(self.blends, reversed(maps)):
             outputs.insert(0, blend(x + functional.interpolate(outputs[0], scale_factor=2.0) if outputs else x))
@@ -33,7 +34,8 @@ class Extras(nn.Module):
 
     def __init__(self, taps: Sequence[int], blocks: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.taps, self.blocks = tuple(taps), nn.ModuleList(blocks)
+        self.taps = tuple(taps)
+        self.blocks = nn.ModuleList(blocks)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         maps = [maps[index] for index in self.taps]
@@ -67,4 +69,5 @@ class Pyramid(nn.Module):
 
 
 def enlarged(x: Tensor, like: Tensor) -> Tensor:
+    """`x` at the height and width of `like`, by nearest neighbours."""
     return functional.interpolate(x, like.shape[2:])

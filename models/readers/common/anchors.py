@@ -13,6 +13,7 @@ from edgewright.runtime.spec import Input
 
 
 def imagenet(width: int, height: int, fit: str) -> Input:
+    """An RGB input with ImageNet's normalisation."""
     return Input(width, height, "rgb", Backbone.mean, Backbone.std, fit)
 
 

@@ -16,9 +16,10 @@ _Tree = tuple[list[list[float]], list[float]]
 
 
 def parsed(data: bytes) -> Cascade:
-    """Raises a ValueError for one that is damaged."""
+    """The cascade in an XML file's bytes. One that is damaged raises a ValueError."""
     root = _root(data)
-    old, features = root.find("size") is not None, list[Element]()
+    old = root.find("size") is not None
+    features: list[Element] = []
     kind = "HAAR" if old else _text(root, "featureType")
     if kind not in ("HAAR", "LBP"):
         raise InputError(f"is a cascade of {kind[:20]} features, and OpenCV runs only HAAR and LBP")
@@ -28,20 +29,22 @@ def parsed(data: bytes) -> Cascade:
         forests = [[_old_tree(tree, features) for tree in _child(stage, "trees")] for stage in stages]
     else:
         window = [_number(root, "width"), _number(root, "height")]
-        features, step = list(_child(root, "features")), 11 if kind == "LBP" else 4
+        features = list(_child(root, "features"))
+        step = 11 if kind == "LBP" else 4
         forests = [[_tree(tree, step) for tree in _child(stage, "weakClassifiers")] for stage in stages]
     trees = [tree for forest in forests for tree in forest]
     if not (trees and features):
         raise ValueError("it has no trees or no features")
     nodes = np.array([node for nodes, _ in trees for node in nodes])
     rectangles = np.array([_pattern(x) if kind == "LBP" else _haar(x) for x in features])
+    splits = _whole if kind == "LBP" else _real
     cascade = Cascade(
         window=_whole(window),
         stages=_whole([len(forest) for forest in forests]),
         thresholds=_real([_number(stage, "stage_threshold" if old else "stageThreshold") for stage in stages]),
         trees=_whole([len(nodes) for nodes, _ in trees]),
         nodes=_whole(nodes[:, :3]),
-        splits=(_whole if kind == "LBP" else _real)(nodes[:, 3:]),
+        splits=splits(nodes[:, 3:]),
         leaves=_real([leaf for _, leaves in trees for leaf in leaves]),
         rectangles=_whole(rectangles[..., :4]),
         weights=_real(rectangles[..., 4]),
@@ -74,7 +77,8 @@ def _tree(tree: Element, step: int) -> _Tree:
 
 def _old_tree(tree: Element, features: list[Element]) -> _Tree:
     """Each node holds its feature, and for each side either a node's number or a leaf's value."""
-    nodes, leaves = [], list[float]()
+    nodes = []
+    leaves: list[float] = []
     for node in tree:
         children = []
         for side in ("left", "right"):

@@ -25,7 +25,7 @@ _MAX_SHARING = 16
 
 
 class File:
-    """Each part is read when a reader first asks for it."""
+    """A file that may hold a model. Each part is read when a reader first asks for it."""
 
     def __init__(self, path: Path, fetched: bool = False) -> None:
         self.path = path
@@ -34,6 +34,7 @@ class File:
 
     @cached_property
     def start(self) -> bytes:
+        """Its first bytes, or none if it is a folder."""
         if not self.path.is_file():
             return b""
         with self.path.open("rb") as stream:
@@ -51,7 +52,7 @@ class File:
 
     @property
     def metadata(self) -> dict[str, str]:
-        """Of a safetensors file."""
+        """A safetensors file's metadata. Other files have none."""
         return self._safetensors[1] if self._safetensors else {}
 
     @cached_property
@@ -63,6 +64,7 @@ class File:
 
     @cached_property
     def _held(self) -> Any:
+        """The model or the state dict, out of whatever a training script wrapped it in."""
         held = self.tree
         for _ in range(8):
             if _is_module(held):
@@ -85,7 +87,7 @@ class File:
 
     @cached_property
     def weights(self) -> dict[str, Tensor]:
-        """In FP32, and without the prefixes of wrappers. `model.` stays where a layer's number follows it."""
+        """The state dict in FP32, without wrappers' prefixes. `model.` stays where a layer's number follows it."""
         return _unwrapped(self.tensors)
 
     @cached_property

@@ -8,7 +8,8 @@ from typing import Any, Callable, ClassVar
 from torch import Tensor
 
 # A real checkpoint's tuples hold tens of values, and its calls copy some tens for each tensor.
-_MAX_TUPLE, _MAX_COPIED = 2**14, 2**24
+_MAX_TUPLE = 2**14
+_MAX_COPIED = 2**24
 
 
 def _tuple(load: Callable[[Any], None]) -> Callable[[Any], None]:
@@ -66,6 +67,8 @@ def _opcodes() -> dict[Any, Any]:
 
 
 class Limited(pickle._Unpickler):
+    """Python's unpickler, with limits on its work. It may not change a tensor either."""
+
     dispatch: ClassVar[dict[Any, Any]] = _opcodes()
 
     def load(self) -> Any:

@@ -20,7 +20,8 @@ from edgewright.models.readers.common.pickle_limits import Limited
 from edgewright.runtime.errors import InputError, gist
 
 MAX_BYTES = 2**32
-_MAX_PICKLE, _MAX_MODULES = 2**26, 100_000
+_MAX_PICKLE = 2**26
+_MAX_MODULES = 100_000
 # YOLOv5 keeps its anchors expanded over the grid of the last picture that it saw.
 _MAX_EXPANDED = 2**20
 _GROUPS = ("_parameters", "_buffers", "_modules")
@@ -137,11 +138,12 @@ def _view(storage: Tensor, offset: int, size: tuple[int, ...], stride: tuple[int
 
 
 def is_torch(start: bytes) -> bool:
-    """A zip, or a pickle of protocol 2 or later."""
+    """Whether a file that starts so could be torch's: a zip, or a pickle of protocol 2 or later."""
     return start[:4] == b"PK\3\4" or (start[:1] == b"\x80" and start[1:2] in (b"\2", b"\3", b"\4", b"\5"))
 
 
 def unpickle(path: Path) -> Any:
+    """What a file of `torch.save` holds. Tensors are real, and other classes' objects are `StandIn`s."""
     storages: dict[str, Tensor] = {}
     room = path.stat().st_size
     if room > MAX_BYTES:

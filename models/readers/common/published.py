@@ -30,9 +30,10 @@ def checkpoint(
     epsilon: float | None = None,
     assumed: Sequence[str] = (),
 ) -> Checkpoint:
-    """No such file names its classes, so `names` are those usual for their count.
+    """A checkpoint of `arch` with these weights.
 
-    Without `pixels`, the input is the architecture's published one, whose size is then a guess too.
+    No such file names its classes, so `names` are those usual for their count. Without `pixels`, the input is the
+    architecture's published one, whose size is then a guess too.
 
     `epsilon` is that of the file's batch norms. Where ours have another, their gains make up for it.
 

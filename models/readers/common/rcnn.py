@@ -38,8 +38,8 @@ _RULES: list[tuple[str, Any]] = [
 ]
 
 
-def carried(file: File) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """Its weights, and its config."""
+def translated(file: File) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The file's weights under our names, and the config that they need."""
     weights = renamed(file.weights, _RULES)
     if any(name.startswith("roi_heads.keypoint") for name in weights):
         raise InputError("is torchvision's Keypoint R-CNN; of its R-CNNs, Faster and Mask can be read")
@@ -65,7 +65,9 @@ def carried(file: File) -> tuple[dict[str, Tensor], dict[str, Any]]:
         config["mask_hidden"] = len(weights["masks.doubling.bias"])
     if file.model:
         return weights, config | _settings(file.model)
-    if (count := len(weights["proposer.objects.bias"])) != (usual := 3 if resnet else 15):
+    count = len(weights["proposer.objects.bias"])
+    usual = 3 if resnet else 15
+    if count != usual:
         raise InputError(
             f"has {count} anchors a cell, not {usual}, and a state dict lacks their sizes; save the whole model"
         )
@@ -73,8 +75,9 @@ def carried(file: File) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def _settings(model: Any) -> dict[str, Any]:
-    """Those that people change, which only a whole model holds."""
-    rpn, heads = model.rpn, model.roi_heads
+    """The settings that people change, which only a whole model holds."""
+    rpn = model.rpn
+    heads = model.roi_heads
     mask_pool = getattr(heads, "mask_roi_pool", None)
     dilations = {getattr(layer, "dilation", 1) for _, layer in modules(model.backbone)}
     usual = {

@@ -1,6 +1,6 @@
 """From transformers' weights and config.json to an architecture, its config, and the weights under our names.
 
-Sizes are read from the weights. The rest is in config.json, without which only the published models can be told.
+Sizes are read from the weights. The rest is in config.json, without which only the published models are recognised.
 """
 
 from __future__ import annotations
@@ -61,6 +61,7 @@ _YOLOS = (
 
 
 def detr(theirs: Weights, config: Mapping[str, Any]) -> Translation:
+    """Translate a DetrForObjectDetection."""
     if any(name.startswith("detr.") for name in theirs):
         raise InputError("is a DETR for segmentation, and edgewright takes only its detectors of boxes")
     weights = _with_heads(renamed(theirs, _DETR))
@@ -77,7 +78,8 @@ def detr(theirs: Weights, config: Mapping[str, Any]) -> Translation:
         "frozen_norms": True,
     }
     for part in ("encoder", "decoder"):
-        heads, hidden = config.get(f"{part}_attention_heads", 8), _shape(weights, f"{part}.0.mlp.fc1.weight")[0]
+        heads = config.get(f"{part}_attention_heads", 8)
+        hidden = _shape(weights, f"{part}.0.mlp.fc1.weight")[0]
         options[part] = [_count(weights, part), heads, hidden]
     inner = config.get("backbone_config") or {}
     kind = inner.get("model_type") or ("timm_backbone" if config.get("use_timm_backbone", True) else "resnet")
@@ -90,9 +92,10 @@ def detr(theirs: Weights, config: Mapping[str, Any]) -> Translation:
         return f"detr-{name}", options, weights
     stages = [f"backbone.stages.0.layer{stage + 1}" for stage in range(_count(weights, "backbone.stages.0.layer", ""))]
     bottleneck = "backbone.stages.0.layer1.0.conv3.weight" in weights
+    last = "conv3" if bottleneck else "conv2"
     options["resnet"] = {
         "stem": _shape(weights, "backbone.stages.0.conv1.weight")[0],
-        "widths": [_shape(weights, f"{stage}.0.conv{2 + bottleneck}.weight")[0] for stage in stages],
+        "widths": [_shape(weights, f"{stage}.0.{last}.weight")[0] for stage in stages],
         "depths": [_count(weights, stage) for stage in stages],
         "bottleneck": bottleneck,
         "first_stride": 2 if inner.get("downsample_in_first_stage") else 1,
@@ -103,10 +106,12 @@ def detr(theirs: Weights, config: Mapping[str, Any]) -> Translation:
 
 
 def yolos(theirs: Weights, config: Mapping[str, Any]) -> Translation:
+    """Translate a YolosForObjectDetection."""
     weights = _with_heads(renamed(theirs, _YOLOS))
     for name in weights.keys() & {"first", "slots", "places", "mid_places"}:
         weights[name] = weights[name].squeeze(-3)
-    (queries, width), patch = _shape(weights, "slots"), _shape(weights, "backbone.stages.0.weight")[2]
+    queries, width = _shape(weights, "slots")
+    patch = _shape(weights, "backbone.stages.0.weight")[2]
     form = min(FORMS, key=lambda form: abs(FORMS[form]["width"] - width))
     options: dict[str, Any] = {
         "width": width,
@@ -118,10 +123,8 @@ def yolos(theirs: Weights, config: Mapping[str, Any]) -> Translation:
         "bias": "layers.0.attention.query.bias" in weights,
     }
     if config:
-        options["heads"], options["activation"] = (
-            config.get("num_attention_heads", 12),
-            config.get("hidden_act", "gelu"),
-        )
+        options["heads"] = config.get("num_attention_heads", 12)
+        options["activation"] = config.get("hidden_act", "gelu")
         options["grid"] = [side // patch for side in config.get("image_size", (512, 864))]
         options["epsilon"] = config.get("layer_norm_eps", 1e-12)
     elif FORMS[form]["width"] != width:

@@ -34,14 +34,17 @@ _IDENTITY: Layer = {"kind": "Identity"}
 
 
 def name(module: StandIn) -> str:
+    """The name of a module's class, without its package."""
     return module.kind.rpartition(".")[2]
 
 
 def children(module: StandIn) -> dict[str, StandIn]:
+    """A module's submodules by name."""
     return {key: child for key, child in module._modules.items() if child is not None}
 
 
 def unknown(module: StandIn, path: str, why: str = "") -> InputError:
+    """An error to raise for a layer that cannot be read. `why` follows the name of its class."""
     return InputError(
         f"the layer {path[:200]} is a {module.kind[:100]}{why}, which edgewright cannot read; "
         "export the model to ONNX, and convert that"
@@ -49,8 +52,12 @@ def unknown(module: StandIn, path: str, why: str = "") -> InputError:
 
 
 def layer(module: StandIn, path: str) -> Layer:
-    """`path` is its name in the file. Weights are under the key `weights`, until `parted` takes them out."""
-    kind, parts = _KINDS.get(name(module), name(module)), children(module)
+    """The description of a pickled layer.
+
+    `path` is its name in the file. Weights are under the key `weights`, until `without_weights` takes them out.
+    """
+    kind = _KINDS.get(name(module), name(module))
+    parts = children(module)
     if kind not in _WEIGHTED and (own := [key for key, value in module._parameters.items() if value is not None]):
         raise unknown(module, path, f" with an added weight, {own[0]:.50}")
     if kind in ("Concat", "Shortcut", "ReOrg"):
@@ -98,7 +105,8 @@ def _settings(kind: str, module: StandIn, path: str) -> dict[str, Any]:
         return {"heads": int(module.num_heads), "key": int(module.key_dim)}
     if kind == "Bottleneck":
         return {"add": bool(module.add)}
-    if not getattr(module, {"PSABlock": "add", "C3": "concat"}.get(kind, "kind"), True):
+    shortcut = {"PSABlock": "add", "C3": "concat"}.get(kind)
+    if shortcut and not getattr(module, shortcut, True):
         raise unknown(module, path, " without its shortcut")
     return {"which": int(name(module) == "C2PSA")} if kind == "Halves" else {}
 
@@ -115,8 +123,10 @@ def _residual(block: Layer) -> Layer:
 
 def _convolution(conv: StandIn, path: str, norm: StandIn | None, act: Layer, rows: slice = slice(None)) -> Layer:
     """`rows` are the norm's channels that belong to it."""
-    if name(conv) != "Conv2d" or (norm and name(norm) not in ("BatchNorm2d", "SyncBatchNorm")):
-        raise unknown(conv if name(conv) != "Conv2d" or not norm else norm, path)
+    if name(conv) != "Conv2d":
+        raise unknown(conv, path)
+    if norm and name(norm) not in ("BatchNorm2d", "SyncBatchNorm"):
+        raise unknown(norm, path)
     outputs, inputs, kernel, _ = conv.weight.shape
     shape = (*conv.weight.shape[2:], *conv.padding, *conv.dilation, *conv.stride[:1])
     if shape != (kernel, kernel, *[(kernel - 1) // 2] * 2, 1, 1, *conv.stride[1:]):
@@ -129,7 +139,8 @@ def _convolution(conv: StandIn, path: str, norm: StandIn | None, act: Layer, row
     else:
         weights["conv.bias"] = conv.weight.new_zeros(outputs) if conv.bias is None else conv.bias
     sizes = {"inputs": inputs * conv.groups, "outputs": outputs, "kernel": kernel, "stride": conv.stride[0]}
-    return {"kind": "Conv", **sizes, "groups": conv.groups, "act": act, "eps": norm and norm.eps, "weights": weights}
+    eps = norm.eps if norm else None
+    return {"kind": "Conv", **sizes, "groups": conv.groups, "act": act, "eps": eps, "weights": weights}
 
 
 def _conv(module: StandIn, path: str) -> Layer:
@@ -139,7 +150,8 @@ def _conv(module: StandIn, path: str) -> Layer:
 
 
 def _rep(module: StandIn, path: str) -> Layer:
-    act, parts = part(module, path, "act", "nonlinearity"), children(module)
+    act = part(module, path, "act", "nonlinearity")
+    parts = children(module)
     _expect(module, path, "act", "nonlinearity", "rbr_reparam", "rbr_dense", "rbr_1x1", "rbr_identity")
     if "rbr_reparam" in parts:
         return _convolution(module.rbr_reparam, path, None, act)
@@ -155,7 +167,8 @@ def _rep(module: StandIn, path: str) -> Layer:
 def _old_csp(module: StandIn, path: str) -> Layer:
     """One norm follows its two paths. Each takes its half, which makes it a C3, and lets engines fuse the layers."""
     _expect(module, path, "cv1", "cv2", "cv3", "cv4", "bn", "act", "m")
-    act, half = part(module, path, "act"), len(module.cv3.weight)
+    act = part(module, path, "act")
+    half = len(module.cv3.weight)
     closing = _convolution(module.cv3, path, module.bn, act, slice(half))
     beside = _convolution(module.cv2, path, module.bn, act, slice(half, None))
     through = sequence(part(module, path, "m"), closing)
@@ -170,7 +183,8 @@ def _old_csp(module: StandIn, path: str) -> Layer:
 
 def _weighted(module: StandIn, path: str) -> Layer:
     _expect(module, path, "conv1", "conv2")
-    first, second = part(module, path, "conv1"), part(module, path, "conv2")
+    first = part(module, path, "conv1")
+    second = part(module, path, "conv2")
     if module.shortcut and isinstance(module.alpha, Tensor):
         return {"kind": "Weighted", "conv1": first, "conv2": second, "weights": {"alpha": module.alpha}}
     return {"kind": "Bottleneck", "cv1": first, "cv2": second, "add": bool(module.shortcut)}
@@ -191,6 +205,7 @@ def _upsample(module: StandIn, path: str) -> Layer:
 
 
 def sequence(*layers: Layer) -> Layer:
+    """The description of these layers in a row."""
     return {"kind": "Sequence", "layers": list(layers)}
 
 
@@ -221,15 +236,15 @@ _READERS: dict[str, Callable[[StandIn, str], Layer]] = {
 }
 
 
-def parted(value: Any, prefix: str, weights: dict[str, Tensor]) -> Any:
+def without_weights(value: Any, prefix: str, weights: dict[str, Tensor]) -> Any:
     """The description alone. Its weights go into `weights`, under the names that they have in our network."""
     if isinstance(value, list):
-        return [parted(item, f"{prefix}{index}.", weights) for index, item in enumerate(value)]
+        return [without_weights(item, f"{prefix}{index}.", weights) for index, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     weights.update({prefix + key: tensor for key, tensor in value.get("weights", {}).items()})
     return {
-        key: parted(item, prefix if value["kind"] == "Sequence" else f"{prefix}{key}.", weights)
+        key: without_weights(item, prefix if value["kind"] == "Sequence" else f"{prefix}{key}.", weights)
         for key, item in value.items()
         if key != "weights"
     }
