@@ -74,7 +74,7 @@ class Maker:
         from edgewright.models.training import splits
 
         contest = self._contest
-        usable, own_val = splits.usable(Path(self._converting["data"]), [])
+        usable, own_val, _ = splits.usable_pictures(Path(self._converting["data"]))
         paths = [item.path for item in usable.items]
         trained, choosing = set(paths[: len(paths) - own_val]), set(paths[len(paths) - own_val :])
         seen = np.array([item.path in trained for item in contest.dataset.items])

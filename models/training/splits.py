@@ -51,13 +51,6 @@ def usable_pictures(path: Path) -> Usable:
     return Usable(replace(first, items=train_items + val_items), len(val_items), notes)
 
 
-def usable(path: Path, notes: list[str]) -> tuple[Dataset, int]:
-    """As `usable_pictures`, with its notes appended to `notes`."""
-    found = usable_pictures(path)
-    notes += found.notes
-    return found.dataset, found.own_val
-
-
 def _labelled(items: Sequence[Item], excluded: Sequence[Item]) -> list[Item]:
     keys = {item.key for item in excluded}
     return [item for item in items if item.truth is not None and item.key not in keys]
