@@ -101,12 +101,9 @@ class _Module:
         operation, layout = step.operation, self._layout
         emit = _kernel_for(self._cpu, step)
         rows = attention.tile_count(self._cpu, step) if isinstance(operation, p.Attention) else step.shape[0]
-        views = [*p.sources(operation), *step.loads, *(whole(layout.tensors, tensor) for tensor in step.written)]
-        call = self.add(step.name, partial(emit, step=step), rows)._replace(
-            multiply_adds=p.multiply_adds(operation, step.shape[0] * step.shape[1]),
-            is_sparse=step.need is not None,
-            bytes_touched=sum(layout.grid(view).plane * -(-p.channels(view) // layout.lanes) for view in views),
-        )
+        work = p.multiply_adds(operation, step.shape[0] * step.shape[1])
+        call = self.add(step.name, partial(emit, step=step), rows)
+        call = call._replace(multiply_adds=work, is_sparse=step.need is not None)
         bordered = [tensor for tensor in step.written if any(layout.borders[tensor])]
         return [call, *(self.add(step.name, partial(moves.border, tensor=tensor), rows) for tensor in bordered)]
 

@@ -63,7 +63,7 @@ class Engine:
         self.functions = {
             name: ctypes.CFUNCTYPE(None, *[_Word] * count)(addresses[name]) for name, count in _SIGNATURES.items()
         }
-        parts = [part for task in self.build.tasks for part in schedule.share(task, self.threads)]
+        parts = [schedule.part(task, i, self.threads) for task in self.build.tasks for i in range(self.threads)]
         self.pieces = [(index % self.threads, piece) for index, part in enumerate(parts) for piece in part]
         base = self.build.constants.ctypes.data
         calls = [(addresses[call.function], base + call.constants, *rows) for _, (call, *rows) in self.pieces]

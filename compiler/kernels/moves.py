@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from edgewright.compiler import program as p
@@ -20,23 +18,25 @@ def _target(k: Kernel, tensor: int) -> tuple[Value, Grid, Value]:
 
 
 def copy(k: Kernel, step: Step) -> None:
-    """Each run of channels that stays within a block on both sides is a shifted load, blended into its place."""
-    target, grid, _ = _target(k, step.written[0])
-    lanes = k.cpu.lanes
-    offsets = k.layout.offsets(step.operation.source)
-    block, lane = np.divmod(np.arange(len(offsets)), lanes)
-    runs = [
-        list(run) for _, run in itertools.groupby(range(len(offsets)), lambda c: (block[c], offsets[c] - c * grid.item))
-    ]
-    firsts = [run[0] for run in runs]
-    sources, planes = k.table(offsets[firsts] - lane[firsts] * grid.item), k.table(block[firsts] * grid.plane)
-    chosen = np.array([np.isin(np.arange(lanes), lane[run]) for run in runs]).repeat(grid.item, 1)
-    masks, kind = k.array(np.tile(chosen * np.uint8(255), QUAD)), vector(QUAD * grid.cell, I8)
-    with k.loop(0, k.parameter(len(runs))) as run:
-        source, plane = k.arena + sources[run], target + planes[run]
-        mask = (masks + run * QUAD * grid.cell).load(kind)
-        with k.loop(k.start * grid.row, k.stop * grid.row, QUAD * grid.cell) as at:
-            (plane + at).store((source + at).load(kind) & mask | (plane + at).load(kind) & ~mask)
+    """A run of channels that stays within a block on both sides is a shifted load. Runs are blended, two at a time."""
+    view, lanes = whole(k.layout.tensors, step.written[0]), k.cpu.lanes
+    grid, sources = k.layout.grid(view), k.layout.offsets(step.operation.source)
+    shifted = sources - np.arange(len(sources)) % lanes * grid.item
+    places, chosen = [], []
+    for block, target in enumerate(k.layout.offsets(view)[::lanes]):
+        starts = np.resize(shifted[block * lanes : (block + 1) * lanes], lanes)
+        below, *runs = dict.fromkeys(starts)
+        for run in runs or [below]:
+            places += [run, below, target]
+            chosen.append(np.tile((starts == run).repeat(grid.item), QUAD))
+            below = target
+    table, masks = k.table(places), k.array(np.where(chosen, np.uint8(255), np.uint8(0)))
+    size = QUAD * grid.cell
+    with k.loop(0, k.parameter(len(chosen))) as index:
+        over, under, result = (k.arena + table[index * 3 + i] for i in range(3))
+        mask = (masks + index * size).load(vector(size, I8))
+        with k.loop(k.start * grid.row, k.stop * grid.row, size) as at:
+            (result + at).store((over + at).load(mask.type) & mask | (under + at).load(mask.type) & ~mask)
 
 
 def pick(k: Kernel, step: Step) -> None:

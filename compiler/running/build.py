@@ -16,7 +16,6 @@ class Call(NamedTuple):
     rows: int
     multiply_adds: int = 0
     is_sparse: bool = False
-    bytes_touched: int = 0
 
 
 class Map(NamedTuple):

@@ -176,8 +176,7 @@ def test_silu_on_the_way_to_bytes_is_within_its_stated_error(compiled, cpu):
 
 
 @seeds
-def test_networks_that_reuse_their_buffers(compare, seed, monkeypatch):
-    monkeypatch.setattr("edgewright.compiler.running.schedule._STRIP_BYTES", 1000)
+def test_networks_that_reuse_their_buffers(compare, seed):
     m = Maker(seed, height=17 + seed % 20)
     views = [m.noise(24)]
     for _ in range(10):
