@@ -1,4 +1,4 @@
-"""What stays on the device: `Detector(bundle)(frame)`."""
+"""Runs a bundle on the device: `Detector(bundle)(frame)`. It works on Python 3.8, without onnx or torch."""
 
 import logging
 

@@ -20,7 +20,7 @@ COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69,
 
 @dataclass(frozen=True, eq=False, init=False)
 class Detections:
-    """Parallel arrays, best score first. They belong to the caller: no engine writes to them again."""
+    """The boxes of one frame, as parallel arrays, best score first. No engine writes to them again."""
 
     xyxy: np.ndarray
     """float32 [n, 4]: left, top, right, bottom, in pixels of the frame."""
@@ -50,12 +50,18 @@ class Detections:
         if xyxy.shape != (len(scores), 4) or labels.shape != scores.shape:
             raise ValueError(f"shapes disagree: {xyxy.shape}, {scores.shape}, {labels.shape}")
         # A frozen dataclass's own way to set a field is several times slower, and each frame makes a few of these.
-        own = self.__dict__
-        own["xyxy"], own["scores"], own["labels"], own["names"] = xyxy, scores, labels, names
-        own["landmarks"], own["patches"], own["size"] = landmarks, patches, size
+        fields = self.__dict__
+        fields["xyxy"] = xyxy
+        fields["scores"] = scores
+        fields["labels"] = labels
+        fields["names"] = names
+        fields["landmarks"] = landmarks
+        fields["patches"] = patches
+        fields["size"] = size
 
     @classmethod
     def empty(cls, names: Sequence[str] = ()) -> Detections:
+        """A result with no boxes."""
         return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64), names)
 
     @classmethod
@@ -118,9 +124,10 @@ class Detections:
         records = [
             {"name": name, "label": label, "score": score, "xyxy": box} for name, label, score, box in zip(*columns)
         ]
-        return self._with_more(records, "mask", "landmarks", list)
+        return self._with_masks_and_landmarks(records, "mask", "landmarks", list)
 
     def to_json(self) -> str:
+        """`to_records` as JSON text."""
         return json.dumps(self.to_records())
 
     def to_coco(self, image_id: int | str, category_ids: Sequence[Any] | None = None) -> list[dict[str, Any]]:
@@ -128,11 +135,8 @@ class Detections:
 
         By default COCO's 80 classes get COCO's ids, and any others their labels.
         """
-        if (
-            category_ids is None
-            and len(self.names) == 80
-            and (self.names[0], self.names[79]) == ("person", "toothbrush")
-        ):
+        is_coco = len(self.names) == 80 and self.names[0] == "person" and self.names[79] == "toothbrush"
+        if category_ids is None and is_coco:
             category_ids = COCO_IDS
         ids = [label if category_ids is None else category_ids[label] for label in self.labels.tolist()]
         xywh = np.hstack([self.xyxy[:, :2], self.xyxy[:, 2:] - self.xyxy[:, :2]])
@@ -140,27 +144,30 @@ class Detections:
             {"image_id": image_id, "category_id": key, "bbox": box, "score": score}
             for key, box, score in zip(ids, _rounded(xywh, 3), _rounded(self.scores, 5))
         ]
-        self._with_more(entries, "segmentation", "keypoints", lambda points: [n for x, y in points for n in (x, y, 2)])
+        self._with_masks_and_landmarks(entries, "segmentation", "keypoints", _coco_keypoints)
         return [entry for entry in entries if entry["category_id"] is not None]
 
-    def _with_more(
+    def _with_masks_and_landmarks(
         self, records: list[dict[str, Any]], mask: str, landmarks: str, form: Callable[[Any], Any]
     ) -> list[dict[str, Any]]:
-        """With masks and landmarks under these keys."""
+        """Add any masks and landmarks to the records, under these keys. `form` lays out one box's landmarks."""
         if self.size:
             from edgewright.runtime.masks import compress
 
             width, height = map(int, self.size)
             for record, piece in zip(records, self.pieces()):
                 record[mask] = {"size": [height, width], "counts": compress(piece.edges(height), self.size)}
-        for record, points in zip(records, () if self.landmarks is None else _rounded(self.landmarks, 2)):
-            record[landmarks] = form(points)
+        if self.landmarks is not None:
+            for record, points in zip(records, _rounded(self.landmarks, 2)):
+                record[landmarks] = form(points)
         return records
 
     def to_yolo(self, width: int, height: int, scores: bool = False) -> str:
         """The text of a YOLO label file for a frame of this size: label, centre, size, and perhaps the score."""
         low, high = self.xyxy[:, :2] / (width, height), self.xyxy[:, 2:] / (width, height)
-        rows = np.hstack([(low + high) / 2, high - low, *[self.scores[:, None]] * scores])
+        rows = np.hstack([(low + high) / 2, high - low])
+        if scores:
+            rows = np.column_stack([rows, self.scores])
         return "".join(f"{label} {' '.join(f'{x:.6f}' for x in row)}\n" for label, row in zip(self.labels, rows))
 
     def to_supervision(self) -> Any:
@@ -176,18 +183,19 @@ class Detections:
 
 
 def concatenated(parts: Sequence[Detections]) -> Detections:
-    """In the parts' own order."""
+    """The boxes of all the parts, in the parts' own order. `Detections.join` also sorts them."""
     xyxy, scores, labels = (np.concatenate(arrays) for arrays in zip(*((p.xyxy, p.scores, p.labels) for p in parts)))
     if all(part.size is None and part.landmarks is None for part in parts):
         return Detections(xyxy, scores, labels, parts[0].names)
-    # A part without boxes has no say, so that a sum can start from `empty`.
+    # Parts without boxes are ignored here, so that joining with `empty` keeps masks and landmarks.
     full = [part for part in parts if len(part)] or parts[-1:]
 
     def column(arrays: list[Any]) -> np.ndarray | None:
         alike = all(array is not None and array.shape[1:] == arrays[0].shape[1:] for array in arrays)
         return np.concatenate(arrays) if alike else None
 
-    patches, size = column([part.patches for part in full]), full[0].size
+    patches = column([part.patches for part in full])
+    size = full[0].size
     if any(part.size != size for part in full) or (patches is None and len(scores)):
         patches = size = None
     return Detections(xyxy, scores, labels, parts[0].names, column([part.landmarks for part in full]), patches, size)
@@ -197,8 +205,14 @@ def labels_of(key: str | int, names: Sequence[str]) -> list[int]:
     """The labels that a class's name or label stands for. A model may have two classes of one name."""
     labels = [label for label, name in enumerate(names) if key in (name, label)]
     if not labels:
-        raise InputError(f"no class {key!r} among {', '.join(names[:8])}{', ...' * (len(names) > 8)}")
+        more = ", ..." if len(names) > 8 else ""
+        raise InputError(f"no class {key!r} among {', '.join(names[:8])}{more}")
     return labels
+
+
+def _coco_keypoints(points: list[list[float]]) -> list[float]:
+    """COCO lists x, y and a flag for each point, and 2 means visible."""
+    return [value for x, y in points for value in (x, y, 2)]
 
 
 def _rounded(values: np.ndarray, digits: int) -> list[Any]:

@@ -13,12 +13,13 @@ _SAMPLE_SECONDS = 0.05
 
 
 def model() -> str:
+    """The name of this Jetson, or an empty string on any other machine."""
     name = _text(ROOT / "proc/device-tree/model")
     return name if "jetson" in name.lower() or (ROOT / "etc/nv_tegra_release").exists() else ""
 
 
 def board(name: str) -> str | None:
-    """The generation of Jetson that a target's or a GPU's name tells of, if it tells of one."""
+    """The generation of Jetson that a target's or a GPU's name mentions, if any."""
     return next((board for board in ("Xavier", "Orin", "Thor") if board.lower() in name.lower()), None)
 
 
@@ -44,17 +45,20 @@ def watch() -> Iterator[dict[str, str]]:
     finally:
         done.set()
         thread.join()
+    if release := re.search(r"R(\d+) \(release\), REVISION: ([\d.]+)", _text(ROOT / "etc/nv_tegra_release")):
+        facts["Jetson Linux"] = f"{release[1]}.{release[2]}"
+    if mode := _power_mode():
+        facts["power mode"] = mode
+    if any(watts):
+        facts["watts"] = f"{sum(watts) / len(watts):.1f}"
+    if celsius := _temperature():
+        facts["temperature"] = f"{celsius:.0f} C"
+
+
+def _temperature() -> float:
     # The power controller's zone always reads 100 degrees.
     zones = [zone for zone in ROOT.glob("sys/class/thermal/thermal_zone*") if "PMIC" not in _text(zone / "type")]
-    heat = max((_number(zone / "temp") for zone in zones), default=0) / 1000
-    release = re.search(r"R(\d+) \(release\), REVISION: ([\d.]+)", _text(ROOT / "etc/nv_tegra_release"))
-    found = {
-        "Jetson Linux": release and f"{release[1]}.{release[2]}",
-        "power mode": _power_mode(),
-        "watts": any(watts) and f"{sum(watts) / len(watts):.1f}",
-        "temperature": heat > 0 and f"{heat:.0f} C",
-    }
-    facts.update({key: str(value) for key, value in found.items() if value})
+    return max((_number(zone / "temp") for zone in zones), default=0) / 1000
 
 
 def _power_mode() -> str:

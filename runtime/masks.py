@@ -20,9 +20,11 @@ class Piece(NamedTuple):
 
     @property
     def place(self) -> tuple[slice, slice]:
+        """The rows and columns of the frame that `pixels` covers."""
         return slice(self.top, self.top + self.pixels.shape[0]), slice(self.left, self.left + self.pixels.shape[1])
 
     def edges(self, height: int) -> np.ndarray:
+        """The mask's edges in a frame of this height."""
         rows, columns = self.pixels.shape
         padded = np.zeros((columns, rows + 1), bool)
         padded[:, :rows] = self.pixels.T
@@ -32,16 +34,21 @@ class Piece(NamedTuple):
 
     @classmethod
     def of(cls, edges: np.ndarray, height: int) -> Piece:
-        """Whole columns, from the mask's first to its last."""
+        """The piece that has these edges. It spans whole columns, from the mask's first to its last."""
         left, right = (int(edges[0]) // height, -(-int(edges[-1]) // height)) if len(edges) else (0, 0)
         runs = np.diff(edges, prepend=left * height, append=right * height)
         return cls(left, 0, np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(right - left, height).T)
 
 
 def paste(patches: np.ndarray, xyxy: np.ndarray, size: tuple[int, int]) -> Iterator[Piece]:
-    """By torchvision's rule, which its weights are scored with: a border of one cell, and whole-pixel corners."""
-    side, boxes = patches.shape[-1], xyxy.astype(np.float32)
-    centre, half = (boxes[:, 2:] + boxes[:, :2]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2 * np.float32((side + 2) / side)
+    """Resize each patch to its box, in a frame of this width and height.
+
+    This follows torchvision, which its weights are scored with: a border of one cell, and whole-pixel corners.
+    """
+    side = patches.shape[-1]
+    boxes = xyxy.astype(np.float32)
+    centre = (boxes[:, 2:] + boxes[:, :2]) / 2
+    half = (boxes[:, 2:] - boxes[:, :2]) / 2 * np.float32((side + 2) / side)
     corners = np.hstack([centre - half, centre + half]).astype(np.int64).tolist()
     padded = np.zeros((side + 2, side + 2), np.float32)
     for patch, (left, top, right, bottom) in zip(patches, corners):
@@ -65,6 +72,7 @@ def merged(patches: np.ndarray, xyxy: np.ndarray, box: np.ndarray) -> np.ndarray
 
 
 def stacked(pieces: Iterable[Piece], count: int, size: tuple[int, int]) -> np.ndarray:
+    """The pieces as whole masks: bool [count, height, width]."""
     masks = np.zeros((count, size[1], size[0]), bool)
     for mask, piece in zip(masks, pieces):
         mask[piece.place] = piece.pixels
@@ -72,15 +80,16 @@ def stacked(pieces: Iterable[Piece], count: int, size: tuple[int, int]) -> np.nd
 
 
 def toggled(places: np.ndarray) -> np.ndarray:
-    """As edges: in order, and without those that undo each other."""
+    """Turn places where a mask flips into edges: sorted, and without the pairs that undo each other."""
     edges, counts = np.unique(places, return_counts=True)
     return edges[counts % 2 == 1]
 
 
 def compress(edges: np.ndarray, size: tuple[int, int]) -> str:
-    """COCO's text. Each run less the one two before it is written five bits a character, lowest first."""
+    """COCO's compressed runs. Each run less the one two before it is written five bits a character, lowest first."""
     runs = np.diff(edges, prepend=0, append=size[0] * size[1])
-    runs = runs[:-1] if len(runs) > 1 and not runs[-1] else runs
+    if len(runs) > 1 and runs[-1] == 0:
+        runs = runs[:-1]
     runs[3:] = runs[3:] - runs[1:-2]
     shifts = np.arange(0, 40, 5)
     last = np.searchsorted(16 << shifts, np.maximum(runs, ~runs), side="right")[:, None] * 5
@@ -97,7 +106,7 @@ def expand(texts: Sequence[str]) -> list[np.ndarray]:
     lengths = np.diff(ends, prepend=-1)
     if not all(texts) or codes.max() > 63 or codes[stops - 1].max() > 31 or lengths.max() > 8:
         raise ValueError("a mask's counts are not COCO's compressed runs")
-    # From each number's last character, which has its sign, back to its first.
+    # Each number is read from its last character, which has its sign, back to its first.
     values, rows = (codes[ends].astype(np.int64) ^ 16) - 16, np.arange(len(ends))
     for back in range(1, lengths.max()):
         rows = rows[lengths[rows] > back]

@@ -48,14 +48,20 @@ class Input:
             raise InputError(f"fill must be from 0 to 255, not {self.fill}")
 
     def __str__(self) -> str:
-        mean, std = (",".join(f"{v:g}" for v in (x[:1] if len(set(x)) == 1 else x)) for x in (self.mean, self.std))
+        mean, std = _per_channel(self.mean), _per_channel(self.std)
         fit = self.fit if self.fit == "stretch" else f"{self.fit} (fill {self.fill})"
         return f"{self.width}x{self.height} {self.color}, mean {mean}, std {std}, {fit}, {self.interpolation}"
 
 
+def _per_channel(values: tuple[float, ...]) -> str:
+    """One number if all three are equal, as `--mean` and `--std` take them."""
+    shown = values[:1] if len(set(values)) == 1 else values
+    return ",".join(f"{value:g}" for value in shown)
+
+
 @dataclass(frozen=True)
 class Host:
-    """A program on the host that runs several graphs in turn, or none. It takes the place of fitting and of a head."""
+    """A program on the host that runs several graphs in turn, or none. It takes the place of a head."""
 
     kind: str
     """A key of `HOSTS`."""
@@ -69,6 +75,8 @@ class Host:
 
 @dataclass(frozen=True)
 class Spec:
+    """How to prepare a detector's input and decode its outputs, with its class names and its NMS threshold."""
+
     input: Input
     head: Head
     names: tuple[str, ...]
@@ -82,6 +90,7 @@ class Spec:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Spec:
+        """Read a spec from what `dataclasses.asdict` gave, perhaps by way of JSON."""
         data = tuples(data)
         host = Host(**data["host"]) if data.get("host") else None
         return cls(**{**data, "input": Input(**data["input"]), "head": Head(**data["head"]), "host": host})

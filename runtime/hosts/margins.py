@@ -6,11 +6,12 @@ import math
 
 import numpy as np
 
-# Odds of 1 to 3, and of 1 to 99.
+# A margin of 0 has odds of 1 to 3, and a margin of -1 has odds of 1 to 99.
 _ODDS, _SLOPE = 3, math.log(33)
 
 
 def as_scores(margins: np.ndarray) -> np.ndarray:
+    """Map margins to scores from 0 to 1."""
     return (1 / (1 + _ODDS * np.exp(-_SLOPE * np.clip(margins, -20, 20, dtype=np.float64)))).astype(np.float32)
 
 

@@ -16,7 +16,7 @@ WINDOW, STRIDE = 12, 2
 # Pieces of a tile lie this many cells apart, so that no cell sees two of them.
 _GAP = WINDOW // STRIDE - 1
 # A piece of fewer cells than this costs more to copy than it saves.
-_SCRAP = 48
+_LEAST_CELLS = 48
 
 
 class Piece(NamedTuple):
@@ -32,6 +32,8 @@ class Piece(NamedTuple):
 
 
 class Level(NamedTuple):
+    """One size of the pyramid, as the spans of the frame's pixels that each of its pixels averages."""
+
     scale: float
     across: np.ndarray
     """For each column of its pixels, as `spans` gives them. `down` has the rows."""
@@ -39,12 +41,12 @@ class Level(NamedTuple):
 
 
 def cells(pixels: int) -> int:
-    """Along a side of the map. The last one may lack a pixel."""
+    """How many cells the network's map has along a side of so many pixels. The last one may lack a pixel."""
     return math.ceil((pixels - WINDOW) / STRIDE) + 1
 
 
 def spans(ranges: np.ndarray, count: int) -> np.ndarray:
-    """Each start and stop in `count` parts of whole pixels, as in adaptive pooling: [start or stop, range, part]."""
+    """Cut each range into `count` parts of whole pixels, as adaptive pooling does: [start or stop, range, part]."""
     edges = (ranges[:, 1:] - ranges[:, :1]) * np.arange(count + 1)
     return np.array((edges[:, :-1] // count, -(-edges[:, 1:] // count))) + ranges[:, :1]
 
@@ -55,7 +57,8 @@ def plan(
 ) -> tuple[list[Level], list[list[Piece]]]:
     """The levels for a frame's width and height, and the pieces of each tile. `tile` is its map's columns and rows."""
     levels: list[Level] = []
-    waiting, scale = [], WINDOW / smallest
+    waiting = []
+    scale = WINDOW / smallest
     while min(size) * scale >= WINDOW:
         lines = [spans(np.array([[0, side]]), int(side * scale + 1)) for side in size]
         waiting.append((len(levels), 0, 0, *(cells(line.shape[2]) for line in lines)))
@@ -77,7 +80,7 @@ def _filled(waiting: list[tuple[int, ...]], width: int, height: int) -> list[Pie
         best = gains.index(max(gains))
         level, column, row, columns, rows = waiting[best]
         across, down = min(columns, width), min(rows, height)
-        if pieces and gains[best] < min(_SCRAP, columns * rows):
+        if pieces and gains[best] < min(_LEAST_CELLS, columns * rows):
             continue
         pieces.append(Piece(level, column, row, across, down, x, y))
         rest = (level, column + across, row, columns - across, rows), (level, column, row + down, across, rows - down)
@@ -103,21 +106,25 @@ class Sums:
         self._shift = np.array([*given.mean, 0], np.float32) * self._gain
 
     def read(self, frame: np.ndarray) -> None:
-        """A fourth channel makes each entry one aligned copy. The sums may wrap, which their differences undo."""
+        """Compute a BGR frame's integral image.
+
+        A fourth channel makes each entry one aligned copy. The sums may wrap, which their differences undo.
+        """
         self.size = width, height = frame.shape[1], frame.shape[0]
         if self._table.shape[:2] != (height + 1, width + 1):
             self._table = np.empty((height + 1, width + 1, 4), np.int32)
         cv2.integral(cv2.cvtColor(frame, self._order), self._table, cv2.CV_32S)
 
     def means(self, across: np.ndarray, down: np.ndarray) -> np.ndarray:
-        """[picture, row, column, 3], for columns and rows as `spans` gives them."""
-        table, starts = self._table.reshape(-1, 4), down[..., None] * self._table.shape[1]
+        """Normalised mean colours, [picture, row, column, 3], for columns and rows as `spans` gives them."""
+        table = self._table.reshape(-1, 4)
+        starts = down[..., None] * self._table.shape[1]
         total = table.take(starts[1] + across[1, :, None], 0, mode="clip")
         total -= table.take(starts[1] + across[0, :, None], 0, mode="clip")
         total -= table.take(starts[0] + across[1, :, None], 0, mode="clip")
         total += table.take(starts[0] + across[0, :, None], 0, mode="clip")
         count, rows, columns, _ = total.shape
-        # Whole lines at a time: broadcasting over an axis of four is many times slower.
+        # Whole lines are scaled at a time, since broadcasting over an axis of four is many times slower.
         lines = total.reshape(count, rows, -1).astype(np.float32)
         lines *= (self._gain / (across[1] - across[0]).astype(np.float32)[..., None]).reshape(count, 1, -1)
         lines *= 1 / (down[1] - down[0]).astype(np.float32)[..., None]
@@ -125,6 +132,6 @@ class Sums:
         return cv2.cvtColor(lines.reshape(-1, columns, 4), cv2.COLOR_BGRA2BGR).reshape(count, rows, columns, 3)
 
     def piece(self, level: Level, piece: Piece) -> np.ndarray:
-        """The pixels that its cells see."""
+        """The normalised pixels that a piece's cells see."""
         across = level.across[..., piece.column * STRIDE : (piece.column + piece.columns + _GAP) * STRIDE]
         return self.means(across, level.down[..., piece.row * STRIDE : (piece.row + piece.rows + _GAP) * STRIDE])[0]

@@ -27,6 +27,8 @@ _NMS_AT_ONCE = 1000
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of an MTCNN, as its spec stores them."""
+
     smallest: float = 20
     """The side of the smallest face, in pixels."""
     factor: float = 0.709
@@ -44,35 +46,34 @@ class Options:
 
 
 class Cascade(Program):
+    """Runs P-Net over the pyramid, and then R-Net and O-Net on the boxes that survive."""
+
     def __init__(self, spec: Spec, stages: Mapping[str, Stage], tables: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec, stages, tables)
-        self.given, self.sums = Options(**self.options), Sums(spec.input)
-        for name, side in SIDES.items():
-            (rows, height, width, channels), found = stages[name].input.shape, stages[name].outputs["values"].shape
-            if name == "pnet":
-                fits = min(height, width) >= 64 and not height % 2 + width % 2
-                fits &= (rows, *found) == (1, 1, cells(height), cells(width), WIDTHS[name])
-            else:
-                fits = rows > 0 and (height, width, *found) == (side, side, rows, WIDTHS[name])
-            if not fits or channels != 3:
+        self._options = Options(**self.options)
+        self.sums = Sums(spec.input)
+        for name in SIDES:
+            if not _has_expected_shape(name, stages[name]):
                 raise ValueError(f"{name} has another shape")
 
     def find(self, frame: np.ndarray, score: float) -> Detections:
         frame, back = within(frame, self.spec.input)
         self.sums.read(frame)
-        boxes, scores, values = self._judged("onet", self.refined(self.proposed(*self.windows())))
+        boxes, scores, values = self._classified("onet", self.refined(self.proposed(*self.windows())))
         # The published threshold becomes the default score, and each face above it keeps its probability.
-        threshold = self.given.thresholds[2]
+        threshold = self._options.thresholds[2]
         scores = np.where(scores > threshold, scores, scores * np.float32(0.999 * SCORE / threshold))
         points = values[:, 6:].reshape(-1, 2, 5).transpose(0, 2, 1) * sizes(boxes)[:, None] + boxes[:, None, :2] - 1
         boxes = _moved(boxes, values, sizes(boxes)) * np.tile(back, 2)
-        landmarks = points * back if self.given.landmarks else None
+        landmarks = points * back if self._options.landmarks else None
         found = Detections(boxes, scores, np.zeros(len(scores), np.int64), landmarks=landmarks)
         return found[(scores >= score) & (boxes[:, 2:] > boxes[:, :2]).all(1)]
 
     def suppress(self, found: Detections, iou: float) -> Detections:
-        """The overlap is a share of the smaller box, so that no face is found inside another."""
-        boxes, rows, keep = np.add(found.xyxy, (0, 0, 1, 1)), np.argsort(-found.scores, kind="stable"), []
+        """NMS in which the overlap is a share of the smaller box, so that no face is found inside another."""
+        boxes = np.add(found.xyxy, (0, 0, 1, 1))
+        rows = np.argsort(-found.scores, kind="stable")
+        keep = []
         extents = areas(boxes)
         while len(rows):
             best, rows = rows[0], rows[1:]
@@ -82,10 +83,13 @@ class Cascade(Program):
 
     def windows(self) -> tuple[np.ndarray, np.ndarray]:
         """Where the first network sees faces in the frame that `sums` has read, and its values there."""
-        stage, threshold = self.stages["pnet"], self.given.thresholds[0]
-        canvas, tile = stage.input[0], stage.outputs["values"].shape[2:0:-1]
-        levels, tiles = plan(self.sums.size, self.given.smallest, self.given.factor, tile)
-        least, hits = np.log(threshold / (1 - threshold)), [np.zeros((0, 9), np.float32)]
+        stage = self.stages["pnet"]
+        threshold = self._options.thresholds[0]
+        canvas = stage.input[0]
+        tile = stage.outputs["values"].shape[2:0:-1]
+        levels, tiles = plan(self.sums.size, self._options.smallest, self._options.factor, tile)
+        least = np.log(threshold / (1 - threshold))
+        hits = [np.zeros((0, 9), np.float32)]
         for pieces in tiles:
             for piece in pieces:
                 pixels = self.sums.piece(levels[piece.level], piece)
@@ -101,22 +105,22 @@ class Cascade(Program):
         labels, scores = numbers[:, 0].astype(np.int64), _probabilities(values)
         scales = np.array([each.scale for each in levels], np.float32)[labels, None]
         boxes = np.floor(np.hstack((corner * STRIDE + 1, corner * STRIDE + WINDOW)) / scales)
-        keep = _apart(Detections(boxes, scores, labels), _IOU_IN_LEVEL)
+        keep = _crowd_nms(Detections(boxes, scores, labels), _IOU_IN_LEVEL)
         return boxes[keep], values[keep]
 
     def proposed(self, windows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The first network's squares."""
-        keep = _apart(Detections(windows, _probabilities(values), np.zeros(len(values), np.int64)), _IOU)
+        """The first network's boxes, after NMS and regression, as squares."""
+        keep = _crowd_nms(Detections(windows, _probabilities(values), np.zeros(len(values), np.int64)), _IOU)
         return squares(_moved(windows[keep], values[keep], sizes(windows[keep]) - 1))
 
     def refined(self, boxes: np.ndarray) -> np.ndarray:
-        """The second network's squares."""
-        boxes, scores, values = self._judged("rnet", boxes)
-        keep = np.flatnonzero(scores > self.given.thresholds[1])
-        keep = keep[_apart(Detections(boxes[keep], scores[keep], 0 * keep), _IOU)]
+        """The boxes that the second network accepts, after NMS and regression, as squares."""
+        boxes, scores, values = self._classified("rnet", boxes)
+        keep = np.flatnonzero(scores > self._options.thresholds[1])
+        keep = keep[_crowd_nms(Detections(boxes[keep], scores[keep], np.zeros_like(keep)), _IOU)]
         return squares(_moved(boxes[keep], values[keep], sizes(boxes[keep])))
 
-    def _judged(self, name: str, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _classified(self, name: str, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The boxes that show some of the frame, their probabilities and their values."""
         parts, seen = regions(boxes, self.sums.size)
         across, down = (spans(parts[:, axis::2], SIDES[name]) for axis in range(2))
@@ -128,7 +132,19 @@ class Cascade(Program):
         return boxes[seen], _probabilities(values), values
 
 
+def _has_expected_shape(name: str, stage: Stage) -> bool:
+    rows, height, width, channels = stage.input.shape
+    if name == "pnet":
+        valid_input = rows == 1 and min(height, width) >= 64 and height % 2 == 0 and width % 2 == 0
+        output: tuple[int, ...] = (1, cells(height), cells(width), WIDTHS[name])
+    else:
+        valid_input = rows > 0 and height == width == SIDES[name]
+        output = (rows, WIDTHS[name])
+    return valid_input and channels == 3 and stage.outputs["values"].shape == output
+
+
 def sizes(boxes: np.ndarray) -> np.ndarray:
+    """The width and height of each box, counting its last pixel."""
     return boxes[:, 2:] - boxes[:, :2] + 1
 
 
@@ -148,21 +164,22 @@ def _moved(boxes: np.ndarray, values: np.ndarray, units: np.ndarray) -> np.ndarr
 
 
 def squares(boxes: np.ndarray) -> np.ndarray:
+    """Each box grown to a square about its centre."""
     sides = boxes[:, 2:] - boxes[:, :2]
     side = sides.max(1, keepdims=True)
     corner = boxes[:, :2] + sides / 2 - side / 2
     return np.hstack((corner, corner + side))
 
 
-def _apart(found: Detections, iou: float) -> np.ndarray:
-    """NMS compares every pair, so a crowd is halved. Each half is judged with the boxes that reach into it."""
+def _crowd_nms(found: Detections, iou: float) -> np.ndarray:
+    """NMS compares every pair, so a crowd is halved. Each half also gets the boxes that reach into it."""
     if len(found) > _NMS_AT_ONCE:
         centres = (found.xyxy[:, :2] + found.xyxy[:, 2:]) / 2
         axis = centres.std(0).argmax()
         line = np.median(centres[:, axis])
         halves = np.flatnonzero(found.xyxy[:, axis] <= line), np.flatnonzero(found.xyxy[:, axis + 2] >= line)
         if max(map(len, halves)) < 0.8 * len(found):
-            low, high = (rows[_apart(found[rows], iou)] for rows in halves)
+            low, high = (rows[_crowd_nms(found[rows], iou)] for rows in halves)
             return np.concatenate((low[centres[low, axis] < line], high[centres[high, axis] >= line]))
     return nms(found, iou)
 

@@ -29,7 +29,7 @@ def align(maps: Sequence[np.ndarray], levels: np.ndarray, cells: np.ndarray, out
     """
     sizes = np.array([x.shape[1::-1] for x in maps])[levels]
     lengths = np.maximum(cells[:, 2:] - cells[:, :2], 1)
-    # Both axes at once, since for a few boxes the time goes to NumPy's calls.
+    # Both axes are done at once, since for a few boxes the time goes to NumPy's calls.
     blends = _blends(cells[:, :2].ravel(), lengths.ravel(), out.shape[1], sizes.ravel())
     across, down = ([part[axis::2] for part in blends] for axis in range(2))
     for level, by_column, rows, top, bottom, columns, left, right in zip(levels, out.swapaxes(1, 2), *down, *across):
@@ -40,7 +40,8 @@ def align(maps: Sequence[np.ndarray], levels: np.ndarray, cells: np.ndarray, out
 def _blends(start: np.ndarray, length: np.ndarray, bins: int, size: np.ndarray) -> tuple[np.ndarray, list, list]:
     """For each span: [bin, cell] weights of the cells from its first; that cell; and the end."""
     steps = (np.arange(bins * _SAMPLES, dtype=np.float32) + 0.5) / (bins * _SAMPLES)
-    at, size = start[:, None] + length[:, None] * steps, size[:, None]
+    at = start[:, None] + length[:, None] * steps
+    size = size[:, None]
     inside = ((at >= -1) & (at <= size)) / _SAMPLES
     at = np.fmin(np.fmax(at, 0), size - 1)
     low = at.astype(np.intp)
@@ -75,9 +76,9 @@ def _greatest(values: np.ndarray, axis: int, out: np.ndarray) -> None:
 
 
 def vote(features: np.ndarray, xyxy: np.ndarray, scale: float, bins: int) -> np.ndarray:
-    """R-FCN's: each bin averages channels of its own, and the bins' mean is the box's. Channels are [bin, value].
+    """R-FCN's position-sensitive pooling. Each bin averages channels of its own, and a box gets its bins' mean.
 
-    Unlike torchvision's `ps_roi_pool`, it also reads the map's last row and column.
+    Channels are [bin, value]. Unlike torchvision's `ps_roi_pool`, this also reads the map's last row and column.
     """
     height, width, _ = features.shape
     # Any bin's sum is then four look-ups.

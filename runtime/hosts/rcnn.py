@@ -1,4 +1,4 @@
-"""R-CNN, SPP-Net and Fast R-CNN: selective search, and then a network's judgement of each proposal.
+"""R-CNN, SPP-Net and Fast R-CNN: selective search, and then a network that classifies each proposal.
 
 R-CNN has one stage, `crops`. The others have a `trunk` for the whole frame, and a `head` for regions of its map.
 """
@@ -26,6 +26,8 @@ _CONTEXT = 16 / 227
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of an R-CNN, as its spec stores them."""
+
     search: int
     """The longer side of the frame as selective search sees it."""
     proposals: int
@@ -49,7 +51,8 @@ def warp(frame: np.ndarray, xyxy: np.ndarray, given: Input, out: np.ndarray) -> 
     matrices[:, [0, 1], [0, 1]] = step
     # Boxes are measured from pixels' edges, and OpenCV measures from their centres.
     matrices[:, :, 2] = xyxy[:, :2] + step * (0.5 - side * _CONTEXT) - 0.5
-    flags, fill = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, _mean(given)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    fill = _mean(given)
     for matrix, crop in zip(matrices, out):
         cv2.warpAffine(frame, matrix, (side, side), crop, flags, cv2.BORDER_CONSTANT, fill)
 
@@ -66,6 +69,8 @@ def _mean(given: Input) -> tuple[float, ...]:
 
 
 class Rcnn(Program):
+    """Classifies and moves the proposals of selective search."""
+
     def __init__(self, spec: Spec, stages: Mapping[str, Stage], tables: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec, stages, tables)
         selective.segmentation()
@@ -75,13 +80,13 @@ class Rcnn(Program):
         frame, back = within(np.ascontiguousarray(frame), self.spec.input)
         xyxy = selective.regions(frame, self._options.search, self.threads)
         xyxy = xyxy[selective.likeliest(xyxy, self._options.proposals)]
-        outputs = self._judged(frame, xyxy)
-        scores = (as_scores if self._options.svm else pooling.probabilities)(outputs["class"])
+        outputs = self._run_network(frame, xyxy)
+        scores = as_scores(outputs["class"]) if self._options.svm else pooling.probabilities(outputs["class"])
         found = pooling.classified(xyxy, scores, outputs["box"], score)
         clipped = np.clip(found.xyxy, 0, frame.shape[1::-1] * 2)
         return Detections((clipped * np.tile(back, 2)).astype(np.float32), found.scores, found.labels)
 
-    def _judged(self, frame: np.ndarray, xyxy: np.ndarray) -> dict[str, np.ndarray]:
+    def _run_network(self, frame: np.ndarray, xyxy: np.ndarray) -> dict[str, np.ndarray]:
         given = self.spec.input
         if "crops" in self.stages:
             return self.stages["crops"].batched(len(xyxy), lambda out, rows: warp(frame, xyxy[rows], given, out))

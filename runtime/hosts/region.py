@@ -27,11 +27,13 @@ _MAX_BOXES, _MAX_STRIDE, _CELL = 6000, 128, 32
 # A pyramid's level at stride 16 pools boxes from this side to twice that.
 _CANONICAL = 224
 # Doubtful boxes can be hundreds, and each may cost a mask. Past the best hundred, only the likely ones stay.
-_MOST, _LIKELY, _LEAST_SCORE = 100, 0.25, 1e-3
+_ALWAYS_KEPT, _LIKELY, _LEAST_SCORE = 100, 0.25, 1e-3
 
 
 @dataclass(frozen=True)
 class Options:
+    """The layout of a two-stage detector's levels, anchors and proposals, as its spec stores them."""
+
     strides: tuple[int, ...]
     """Of the levels that propose."""
     anchors: tuple[tuple[float, ...], ...]
@@ -47,7 +49,8 @@ class Options:
 
     def __post_init__(self) -> None:
         checked(self)
-        if not (0 < self.pooled <= len(self.strides) == len(self.anchors) <= 8):
+        levels = len(self.strides)
+        if len(self.anchors) != levels or levels > 8 or not 0 < self.pooled <= levels:
             raise ValueError("its levels' strides and anchors do not agree")
         if not all(0 < len(sides) <= 128 and all(0 < x < 1e5 for x in sides) for sides in self.anchors):
             raise ValueError("a level has from 1 to 64 anchors, each of some size")
@@ -60,20 +63,20 @@ class Options:
 
 
 def weights(stage: int) -> tuple[float, ...]:
-    """The later stages of a cascade make finer moves."""
+    """What a box stage's deltas are divided by. The later stages of a cascade make finer moves."""
     return tuple(weight * (stage + 1) for weight in pooling.WEIGHTS)
 
 
 class Regions(Program):
+    """Proposes regions from the first graph's maps, pools them, and runs the box and mask graphs on them."""
+
     def __init__(self, spec: Spec, stages: Mapping[str, Stage], tables: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec, stages, tables)
         self._layout = Options(**self.options)
         maps = stages["maps"]
         counts = [2 * maps.outputs[f"object{level}"].shape[3] for level in range(len(self._layout.anchors))]
-        if (maps.input.shape[1:3], counts) != (
-            (spec.input.height, spec.input.width),
-            [*map(len, self._layout.anchors)],
-        ):
+        has_its_size = maps.input.shape[1:3] == (spec.input.height, spec.input.width)
+        if not has_its_size or counts != [len(sides) for sides in self._layout.anchors]:
             raise ValueError("its first graph has another size, or other anchors")
         self._canvas = Canvas(spec, maps.input)
         sides = (np.reshape(level, (-1, 2)).astype(np.float32) for level in self._layout.anchors)
@@ -94,25 +97,29 @@ class Regions(Program):
             logits, deltas = (pooling.vote(self._map(x, stride), xyxy, 1 / stride, BINS) for x in ("class", "box"))
         else:
             xyxy, logits, deltas = self._refined(xyxy)
-        scores, last = pooling.probabilities(logits), max(len(self._cascade) - 1, 0)
+        scores = pooling.probabilities(logits)
+        last = max(len(self._cascade) - 1, 0)
         found = pooling.classified(xyxy, scores, deltas, max(score, _LEAST_SCORE), weights(last))
-        xyxy, size = self._clipped(found.xyxy), frame.shape[1::-1] if "masks" in self.stages else None
-        return replace(found, xyxy=(xyxy - self._start) * self._scale, size=size)[_solid(xyxy, 1e-2)]
+        xyxy = self._clipped(found.xyxy)
+        size = frame.shape[1::-1] if "masks" in self.stages else None
+        return replace(found, xyxy=(xyxy - self._start) * self._scale, size=size)[_large_enough(xyxy, 1e-2)]
 
     def suppress(self, found: Detections, iou: float) -> Detections:
         found = super().suppress(found, iou)
-        return found[: max(_MOST, int((found.scores >= _LIKELY).sum()))]
+        return found[: max(_ALWAYS_KEPT, int((found.scores >= _LIKELY).sum()))]
 
     def finish(self, found: Detections) -> Detections:
         if "masks" not in self.stages:
             return found
-        stage, xyxy, logits = self.stages["masks"], found.xyxy / self._scale + self._start, []
+        stage = self.stages["masks"]
+        xyxy = found.xyxy / self._scale + self._start
+        logits = []
         # Only one class's logits are kept, so this does not use `batched`.
         for start in range(0, len(found), len(stage.input)):
             labels = found.labels[start : start + len(stage.input)]
             self._pool(xyxy[start : start + len(labels)], stage.input[: len(labels)])
             logits.append(stage.run(len(labels))["mask"][np.arange(len(labels)), labels])
-        return replace(found, patches=_chances(np.concatenate(logits).astype(np.float32)))
+        return replace(found, patches=_sigmoid(np.concatenate(logits).astype(np.float32)))
 
     def _map(self, name: str, stride: int) -> np.ndarray:
         rows, columns = -(-self._padded // stride)
@@ -122,19 +129,20 @@ class Regions(Program):
         return np.minimum(np.maximum(xyxy, self._start), self._start + self._extent)
 
     def _proposals(self) -> np.ndarray:
-        layout, floor, parts = self._layout, gate_floor(self.spec.head, self._layout.floor), []
+        layout = self._layout
+        floor = gate_floor(self.spec.head, layout.floor)
+        parts = []
         for level, (stride, halves) in enumerate(zip(layout.strides, self._halves)):
             logits, deltas = (self._map(f"{name}{level}", stride) for name in ("object", "delta"))
-            best = rows, columns, anchors = np.unravel_index(
-                _best(logits.ravel(), floor, layout.candidates), logits.shape
-            )
+            best = np.unravel_index(_best(logits.ravel(), floor, layout.candidates), logits.shape)
+            rows, columns, anchors = best
             # As in torchvision, cells are spread over the padded picture, so a stride of 64 may come out as 61.
             down, across = self._padded // logits.shape[:2]
             xyxy = np.array((columns * across, rows * down) * 2, np.float32).T + halves[anchors]
             parts.append((xyxy, deltas.reshape(*logits.shape, 4)[best], logits[best], np.full(len(rows), level)))
         xyxy, deltas, logits, levels = map(np.concatenate, zip(*parts))
-        found = Detections(self._clipped(pooling.moved(xyxy, deltas, (1,) * 4)), _chances(logits), levels)
-        found = found[_solid(found.xyxy, 1e-3) & (found.scores >= layout.floor)]
+        found = Detections(self._clipped(pooling.moved(xyxy, deltas, (1,) * 4)), _sigmoid(logits), levels)
+        found = found[_large_enough(found.xyxy, 1e-3) & (found.scores >= layout.floor)]
         return found.xyxy[nms(found, PROPOSAL_IOU)[: layout.proposals]]
 
     def _refined(self, xyxy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -165,13 +173,13 @@ def _best(logits: np.ndarray, floor: float, count: int) -> np.ndarray:
     return rows if len(rows) <= count else np.sort(rows[np.argpartition(logits[rows], -count)[-count:]])
 
 
-def _chances(logits: np.ndarray) -> np.ndarray:
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
     """Each logit is of one class, against its background."""
     return pooling.probabilities(logits[:, None])[:, 0]
 
 
-def _solid(xyxy: np.ndarray, side: float) -> np.ndarray:
-    """Never one that is NaN."""
+def _large_enough(xyxy: np.ndarray, side: float) -> np.ndarray:
+    """Which boxes have both sides of at least this length. One with a NaN has not."""
     return (xyxy[:, 2:] - xyxy[:, :2] >= side).all(1)
 
 

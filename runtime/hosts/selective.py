@@ -20,6 +20,7 @@ _ALIKE, _BLOCK = 0.7, 64
 
 
 def segmentation() -> Any:
+    """OpenCV's segmentation module. Raises a MissingExtraError if this build has none."""
     return contrib("ximgproc.segmentation")
 
 
@@ -63,7 +64,8 @@ def likeliest(xyxy: np.ndarray, count: int) -> np.ndarray:
 
 def _support(xyxy: np.ndarray) -> np.ndarray:
     """Each box's sum of IoU to the fourth with all others. Those of under half or over twice its area hardly count."""
-    sizes, support = areas(xyxy), np.empty(len(xyxy), np.float32)
+    sizes = areas(xyxy)
+    support = np.empty(len(xyxy), np.float32)
     left, top, right, bottom = np.ascontiguousarray(xyxy.T)
     for start in range(0, len(xyxy), _BLOCK):
         own = slice(start, start + _BLOCK)

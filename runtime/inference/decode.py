@@ -49,7 +49,7 @@ class Decoder:
             self._levels.append(_Level(gate, box, classes, priors, per_cell, weight, bias))
 
     def __call__(self, score: float) -> Detections:
-        """Each cell's box and best class, where its score is at least `score`. Unsorted, in the window's pixels."""
+        """Each cell's box and best class, where its score is at least `score`. Unsorted, in the input's pixels."""
         floor = heads.gate_floor(self._head, score)
         found = []
         for level in self._levels:

@@ -33,7 +33,7 @@ def nms(found: Detections, iou: float) -> np.ndarray:
 
 def _greedy(xywh: np.ndarray, scores: np.ndarray, iou: float) -> np.ndarray:
     if _rounds():
-        # As large as lets 32 bits hold a corner, and the sum of two areas.
+        # Boxes are enlarged as far as 32 bits still hold a corner, and the sum of two areas.
         largest = (np.abs(xywh) * (1e-4, 1e-4, 1, 1)).max(initial=1e-9, where=np.isfinite(xywh))
         xywh = xywh * max(30_000 / largest, 1)
     return np.asarray(cv2.dnn.NMSBoxes(xywh.tolist(), scores.tolist(), 0.0, iou), np.intp).reshape(-1)
@@ -50,7 +50,9 @@ def soft_nms(found: Detections, floors: np.ndarray) -> tuple[np.ndarray, np.ndar
 
     Returns the indexes that stay, best first, and their new scores.
     """
-    scores, sizes, keep = found.scores.copy(), areas(found.xyxy), []
+    scores = found.scores.copy()
+    sizes = areas(found.xyxy)
+    keep = []
     for label in np.unique(found.labels):
         rows = np.flatnonzero(found.labels == label)
         while len(rows):
@@ -65,10 +67,11 @@ def soft_nms(found: Detections, floors: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def areas(xyxy: np.ndarray) -> np.ndarray:
-    """Never 0, so that they can divide."""
+    """The area of each box. It is never 0, so that it can divide."""
     return np.maximum((xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1]), 1e-9)
 
 
 def intersections(box: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The area that one box shares with each of the others."""
     sides = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0)
     return sides[:, 0] * sides[:, 1]

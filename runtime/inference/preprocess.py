@@ -1,4 +1,4 @@
-"""Fitting a frame into a graph's input, and boxes back into the frame."""
+"""Preprocessing: resizing and padding a frame into a graph's input, and mapping boxes back to the frame."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class InputShape(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """Where the resized frame lies in a window."""
+    """Where the resized frame lies in an input shape."""
 
     x: int
     y: int
@@ -37,7 +37,7 @@ class Placement(NamedTuple):
 def place(spec: Spec, frame_width: int, frame_height: int) -> Placement:
     """Place a frame as the model was trained to see it, less the whole cells of padding above and to its left.
 
-    Dropping only whole cells keeps each pixel's position within its cell, so a smaller window sees what the
+    Dropping only whole cells keeps each pixel's position within its cell, so a smaller shape sees what the
     full input sees.
     """
     given = spec.input
@@ -51,21 +51,20 @@ def place(spec: Spec, frame_width: int, frame_height: int) -> Placement:
     return Placement((given.width - width) // 2 % cell, (given.height - height) // 2 % cell, width, height)
 
 
-def choose(spec: Spec, windows: Sequence[InputShape], frame_width: int, frame_height: int) -> tuple[int, Placement]:
-    """The index of the smallest window that holds the frame, and the frame's place in it."""
+def choose(spec: Spec, shapes: Sequence[InputShape], frame_width: int, frame_height: int) -> tuple[int, Placement]:
+    """The index of the smallest input shape that holds the frame, and the frame's place in it."""
     x, y, width, height = place(spec, frame_width, frame_height)
-    _, index = min(
-        (w.width * w.height, i) for i, w in enumerate(windows) if w.width >= x + width and w.height >= y + height
-    )
+    large_enough = [i for i, shape in enumerate(shapes) if shape.width >= x + width and shape.height >= y + height]
+    index = min(large_enough, key=lambda i: shapes[i].width * shapes[i].height)
     if spec.input.fit == "letterbox":
         cell = _cell(spec)
-        x += ((windows[index].width - width) // 2 - x + cell // 2) // cell * cell
-        y += ((windows[index].height - height) // 2 - y + cell // 2) // cell * cell
+        x += ((shapes[index].width - width) // 2 - x + cell // 2) // cell * cell
+        y += ((shapes[index].height - height) // 2 - y + cell // 2) // cell * cell
     return index, Placement(x, y, width, height)
 
 
 def _cell(spec: Spec) -> int:
-    """An SSD's strides need not be whole."""
+    """The side of the coarsest cell. It is rounded, since an SSD's strides need not be whole."""
     return round(max(spec.head.strides))
 
 
@@ -80,6 +79,7 @@ class Canvas:
         self._view = self._pixels
 
     def draw(self, frame: np.ndarray, placement: Placement) -> None:
+        """Resize a BGR frame into its placement, and pad the rest."""
         if placement != self._placement:
             x, y, width, height = self._placement = placement
             for strip in (np.s_[:y], np.s_[y + height :], np.s_[:, :x], np.s_[:, x + width :]):
@@ -88,16 +88,16 @@ class Canvas:
         cv2.resize(frame, placement[2:], self._view, interpolation=self._interpolation)
 
 
-def preprocessed(spec: Spec, windows: Sequence[InputShape], frame: np.ndarray) -> np.ndarray:
+def preprocessed(spec: Spec, shapes: Sequence[InputShape], frame: np.ndarray) -> np.ndarray:
     """A new array holding just what an engine would be given for this frame."""
-    index, placement = choose(spec, windows, frame.shape[1], frame.shape[0])
-    buffer = np.empty((1, windows[index].height, windows[index].width, 3), np.uint8)
+    index, placement = choose(spec, shapes, frame.shape[1], frame.shape[0])
+    buffer = np.empty((1, shapes[index].height, shapes[index].width, 3), np.uint8)
     Canvas(spec, buffer).draw(frame, placement)
     return buffer
 
 
 def to_frame(xyxy: np.ndarray, placement: Placement, frame_width: int, frame_height: int) -> np.ndarray:
-    """Map boxes from a window's pixels to the frame's, and clip them to it."""
+    """Map boxes from the input's pixels to the frame's, and clip them to it."""
     shift, scale, limit = _mapping(placement, frame_width, frame_height)
     return np.minimum(np.maximum((xyxy - shift) * scale, 0), limit)
 

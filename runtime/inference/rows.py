@@ -22,7 +22,8 @@ def decoder(spec: Spec, session: Session, sparse: Mapping[str, np.ndarray]) -> C
     """A function from the lowest score to the boxes, before NMS, of the session's last run."""
     if ROWS not in session.outputs:
         return Decoder(spec, session.outputs, sparse)
-    rows, top = session.outputs[ROWS], session.outputs.get(TOP)
+    rows = session.outputs[ROWS]
+    top = session.outputs.get(TOP)
 
     def read(score: float) -> Detections:
         if top is not None and top[0, -1, 4] < score:
@@ -34,5 +35,6 @@ def decoder(spec: Spec, session: Session, sparse: Mapping[str, np.ndarray]) -> C
 
 
 def as_detections(rows: np.ndarray, score: float) -> Detections:
+    """The rows with at least this score, copied out of the engine's buffer."""
     rows = rows[rows[:, 4] >= score]
     return Detections(rows[:, :4].copy(), rows[:, 4].copy(), rows[:, 5].astype(np.int64))

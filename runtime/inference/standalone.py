@@ -17,12 +17,16 @@ NMS_INSIDE = "a standalone graph has its NMS inside; convert again, with --iou o
 
 
 class Standalone(Pipeline):
+    """The pipeline of a graph that has its preprocessing, decoding and NMS inside."""
+
     def timed(
         self, frame: np.ndarray, score: float, iou: float | None = None, select: Select | None = None
     ) -> tuple[Detections, tuple[float, ...]]:
         if iou is not None:
             raise InputError(NMS_INSIDE)
-        engine, start = self.engine(0), perf_counter()
+        engine = self.engine(0)
+        start = perf_counter()
+        # Only the first run needs the lock, since that is when the engine's bindings set up their types.
         with nullcontext() if self.sizes else SETUP:
             found = as_detections(guarded(lambda: engine.once(np.ascontiguousarray(frame[None]))), score)
             self.sizes[0] = frame.shape[0], frame.shape[1]

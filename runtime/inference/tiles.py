@@ -41,10 +41,14 @@ def tiled(
     detect: Callable[[list[np.ndarray]], Iterable[Detections]],
     rivals: Callable[[Detections], Detections],
 ) -> Detections:
-    """`detect` finds the boxes in each of several views. `rivals` says which boxes can be the same object."""
+    """Detect in a frame's tiles and in the whole of it, and merge the results into one box for each object.
+
+    `detect` finds the boxes in each of several views. `rivals` says which boxes can be the same object.
+    """
     height, width = frame.shape[:2]
     tiles = layout(width, height, tile)
-    tiles += [(0, 0, width, height)] * (len(tiles) > 1)
+    if len(tiles) > 1:
+        tiles.append((0, 0, width, height))
     views = list(detect([frame[top:bottom, left:right] for left, top, right, bottom in tiles]))
     if len(views) == 1:
         return views[0]
@@ -62,7 +66,8 @@ def tiled(
 
 def _merge(found: Detections, views: np.ndarray, cut: np.ndarray) -> Detections:
     """One box for each object, from boxes of one class and the corners of the view that each was found in."""
-    xyxy, keep = found.xyxy.copy(), []
+    xyxy = found.xyxy.copy()
+    keep = []
     patches = None if found.patches is None else found.patches.copy()
     # A box that shows a whole object beats any piece of it, whatever their scores.
     rows = np.lexsort((-found.scores, cut))
@@ -80,7 +85,8 @@ def _merge(found: Detections, views: np.ndarray, cut: np.ndarray) -> Detections:
             if cut[best]:
                 pieces += list(others[same])
                 joined += list(others[same])
-                xyxy[best] = *np.minimum(xyxy[best], xyxy[piece])[:2], *np.maximum(xyxy[best], xyxy[piece])[2:]
+                xyxy[best, :2] = np.minimum(xyxy[best, :2], xyxy[piece, :2])
+                xyxy[best, 2:] = np.maximum(xyxy[best, 2:], xyxy[piece, 2:])
             else:
                 covered = intersections(xyxy[best], xyxy[others]) > _COVERED * areas(xyxy[others])
                 same |= cut[others] & covered

@@ -15,10 +15,13 @@ _FIELDS = {
     "sparse": {1: "tensor", 2: "tensor"},
     "tensor": {13: "external"},
 }
+# These are Protocol Buffers' wire types.
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """Once all links are followed. The path need not exist."""
+    """Whether a path lies under a folder, once all links are followed. The path need not exist."""
     return Path(os.path.realpath(folder)) in Path(os.path.realpath(path)).parents
 
 
@@ -36,15 +39,24 @@ def names_other_files(graph: bytes) -> bool:
             while at < end:
                 tag, at = _varint(graph, at)
                 number, wire = divmod(tag, 8)
-                value, at = _varint(graph, at) if wire in (0, 2) else (0, at)
-                start, at = at, at + {0: 0, 1: 8, 2: value, 5: 4}[wire]
+                start, at = _payload(graph, at, wire)
                 if at > end or tag >= 2**32:
                     return True
-                if wire == 2 and number in _FIELDS[kind]:
+                if wire == _LENGTH_DELIMITED and number in _FIELDS[kind]:
                     pending.append((_FIELDS[kind][number], start, at))
-    except LookupError:  # What is not understood here might be by an engine.
+    except LookupError:  # An engine might understand what this parser does not.
         return True
     return False
+
+
+def _payload(data: bytes, at: int, wire: int) -> tuple[int, int]:
+    """Where a field's value starts and ends, given the end of its tag."""
+    if wire == _VARINT:
+        return at, _varint(data, at)[1]
+    if wire == _LENGTH_DELIMITED:
+        length, start = _varint(data, at)
+        return start, start + length
+    return at, at + _FIXED_SIZES[wire]
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

@@ -20,7 +20,8 @@ class Workspace:
     """A locked folder. The system frees the lock when the process ends, however it ends."""
 
     def __init__(self, folder: Path, descriptor: int) -> None:
-        self.folder, self._descriptor = folder, descriptor
+        self.folder = folder
+        self._descriptor = descriptor
         self.draft = folder / "new"
         self.journal = folder / "replaces.json"
         """Exists only while a finished draft is being moved into place."""

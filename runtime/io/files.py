@@ -9,17 +9,15 @@ from __future__ import annotations
 import errno
 import hashlib
 import itertools
-import json
 import os
-import shutil
 import uuid
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Callable, Collection, Iterator
 
 from edgewright.runtime.errors import OutputError
-from edgewright.runtime.io.containment import is_inside
 from edgewright.runtime.io.drafts import PREFIX, Workspace, remove_abandoned
+from edgewright.runtime.io.moving import finish_interrupted, flush, move, publish
 
 Replaceable = Callable[[Path], bool]
 """Whether a file that exists is an earlier output, which may be replaced."""
@@ -46,7 +44,7 @@ def taken(path: Path) -> OutputError:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Python's error for a full disk names no file, or a draft. Make it name `path`."""
+    """Make the error for a full disk name `path`. Python's own names no file, or a draft."""
     try:
         yield
     except OSError as error:
@@ -65,8 +63,8 @@ def new_file(path: Path) -> Iterator[Path]:
         draft = workspace.draft / path.name
         yield draft
         with _writing(path):
-            _flush(draft)
-            _move(draft, path)
+            flush(draft)
+            move(draft, path)
 
 
 @contextmanager
@@ -81,10 +79,10 @@ def output_file(path: Path, replaceable: Replaceable | None = None, checked: boo
         draft = workspace.draft / path.name
         yield draft
         with _writing(path):
-            _flush(draft)
+            flush(draft)
         try:
             _check_free(path, replaceable)
-            _move(draft, target)
+            move(draft, target)
         except OSError as error:
             raise _set_aside(draft, target, path, error) from None
 
@@ -113,7 +111,7 @@ def output_folder(path: Path, superseded: Superseded | None = None, last: str | 
         replaced(workspace.draft)
         yield workspace.draft
         try:
-            _publish(workspace, target, replaced(workspace.draft), last)
+            publish(workspace, target, replaced(workspace.draft), last)
         except OSError as error:
             if workspace.journal.exists():
                 raise OutputError(f"{_unwritable(path, error)}; the rest is in {workspace.draft}") from None
@@ -207,91 +205,9 @@ def _folder_workspace(path: Path, last: str | None) -> Iterator[Workspace]:
         if folder.is_dir():
             with closing(_take(folder, path)) as left, _writing(path):
                 if left.journal.exists():
-                    _finish_interrupted(left, target, last)
+                    finish_interrupted(left, target, last)
     with _workspace(target / _INSIDE if target.exists() else _beside(target), path) as workspace:
         yield workspace
-
-
-def _finish_interrupted(workspace: Workspace, target: Path, last: str | None) -> None:
-    """A run was killed between two of its moves, so the folder is neither its old self nor the new one."""
-    with suppress(ValueError, TypeError, KeyError, OutputError):
-        if not workspace.draft.is_symlink():
-            _follow_journal(workspace, target, last)
-    workspace.clear()
-
-
-def _publish(workspace: Workspace, target: Path, replaced: Collection[str], last: str | None) -> None:
-    draft = workspace.draft
-    if not os.path.lexists(target):
-        draft.rename(target)
-        return
-    names = _files(draft)
-    for name in names:
-        _check_clear(target, name, name in replaced)
-        if replaced:
-            _flush(draft / name)
-    journal = {"replace": sorted(names & set(replaced)), "remove": sorted(set(replaced) - names)}
-    workspace.journal.write_text(json.dumps(journal), encoding="utf-8")
-    try:
-        _follow_journal(workspace, target, last)
-    except (KeyboardInterrupt, SystemExit):
-        if workspace.journal.exists():
-            _follow_journal(workspace, target, last)
-        raise
-
-
-def _follow_journal(workspace: Workspace, target: Path, last: str | None) -> None:
-    """Move a finished draft's files into a folder. After an interruption, another call completes it."""
-    journal = json.loads(workspace.journal.read_bytes())
-    replace = set(journal["replace"])
-    for name in sorted(_files(workspace.draft), key=lambda name: name == last):
-        _check_clear(target, name, name in replace)
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        _move(workspace.draft / name, target / name)
-    for name in journal["remove"]:
-        _remove(target, name)
-    workspace.journal.unlink()
-
-
-def _files(folder: Path) -> set[str]:
-    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()}
-
-
-def _check_clear(target: Path, name: str, may_replace: bool) -> None:
-    path = target / name
-    if os.path.lexists(path) and (not may_replace or path.is_dir()):
-        raise OutputError(f"{path}: edgewright did not write it, so it is left alone")
-    parent = next(parent for parent in path.parents if os.path.lexists(parent))
-    if not (parent.is_dir() and is_inside(parent / "_", target) and os.access(parent, os.W_OK)):
-        raise OutputError(f"{parent}: is not a folder inside the output that can be written")
-
-
-def _remove(target: Path, name: str) -> None:
-    """Delete a file, and the folders that this leaves empty."""
-    path = target / name
-    if not is_inside(path.parent / "_", target) or path.is_dir():
-        return
-    with suppress(OSError):
-        path.unlink()
-        for parent in itertools.takewhile(lambda parent: parent != target, path.parents):
-            parent.rmdir()
-
-
-def _flush(path: Path) -> None:
-    """Devices lose power. Without this, a file's new name can reach the disk before its bytes do."""
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
-
-
-def _move(draft: Path, path: Path) -> None:
-    try:
-        os.replace(draft, path)
-    except OSError as error:
-        # The file is itself a mount point, or its folder is.
-        if error.errno not in (errno.EBUSY, errno.EXDEV) or path.is_symlink():
-            raise
-        shutil.copyfile(draft, path)
-        draft.unlink()
 
 
 def _set_aside(draft: Path, near: Path, shown: Path, error: OSError) -> OutputError:

@@ -18,17 +18,17 @@ from edgewright.runtime.errors import InputError
 MAX_PIXELS = 160_000_000
 _MAX_BYTES = 2**30
 _ORIENTATION, _WIDTH, _HEIGHT = 274, 256, 257
-# What rights each EXIF orientation: first a transposition from 5 on, then this flip.
+# An EXIF orientation is undone by a transposition, if it is 5 or more, and then by this flip.
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 _UNREADABLE = "not a readable picture (empty, damaged or of an unknown format)"
-# Only what OpenCV decodes too, so that a stranger's file reaches none of Pillow's rarer parsers.
+# These are the formats that OpenCV decodes too, so a stranger's file reaches none of Pillow's rarer parsers.
 _COMMON, _OTHERS = ("JPEG", "PNG", "BMP", "PPM", "GIF"), ("TIFF", "WEBP", "AVIF", "JPEG2000")
 # The filters of `warnings` belong to the whole process.
 _FILTERS = threading.Lock()
 
 
 def read_picture(path: str | os.PathLike[str]) -> np.ndarray:
-    """Upright by its EXIF tag, and 8-bit BGR whatever the file holds. What is transparent is white."""
+    """Read a picture as 8-bit BGR, whatever the file holds, rotated by its EXIF tag. Transparency becomes white."""
     with _file(path) as file:
         if os.fstat(file.fileno()).st_size > _MAX_BYTES:
             raise InputError(f"{path}: larger than the limit of 1 GiB")
@@ -51,7 +51,8 @@ def _decoded(file: IO[bytes], name: str, max_pixels: int) -> np.ndarray:
             raise InputError(f"{name}: {_UNREADABLE}")
         if image.format == "TIFF":  # Both libraries turn these themselves.
             return frame
-        frame = cv2.transpose(frame) if orientation >= 5 else frame
+        if orientation >= 5:
+            frame = cv2.transpose(frame)
         return cv2.flip(frame, _FLIPS[orientation]) if orientation in _FLIPS else frame
 
 
@@ -115,7 +116,10 @@ def _orientation(image: Image.Image) -> int:
 
 
 def on_white(image: Image.Image) -> np.ndarray | None:
-    """None for a picture without transparency. OpenCV would show whatever colours lie hidden under it."""
+    """A transparent image on a white page, as BGR; or None if it has no transparency.
+
+    OpenCV would show whatever colours lie hidden under the transparent parts.
+    """
     if image.mode not in ("RGBA", "LA", "PA") and not (image.mode in ("P", "RGB") and "transparency" in image.info):
         return None
     layer = image.convert("RGBA")

@@ -1,4 +1,4 @@
-"""Who may ask."""
+"""Access control: a bearer token, or else requests from localhost only."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from edgewright.runtime.errors import InputError
 
 @functools.lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
+    """Whether a host name or address means this machine alone."""
     try:
         return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -22,12 +23,15 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
+    """Decides which requests are answered."""
+
     def __init__(self, token: str | None) -> None:
         self._token = token.strip().encode() if token else None
         if self._token is not None and not re.fullmatch(rb"[!-~]+", self._token):
             raise InputError("a token is ASCII with no spaces, so that it fits in a header")
 
     def check(self, request: Request) -> None:
+        """Raise 401 for a wrong token. Where none is set, raise 403 for a request from or to another host."""
         headers = request.headers
         if self._token:
             scheme, _, given = headers.get("authorization", "").partition(" ")

@@ -33,9 +33,13 @@ _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inl
 def create_app(
     detector: Detector, token: str | None = None, max_body: int = 20 * 2**20, max_queue: int = 32
 ) -> Starlette:
-    """`max_body` is in bytes. `max_queue` counts the pictures that are being uploaded, waiting or running."""
+    """An ASGI application that answers pictures with the detector's boxes. docs/serve.md lists its routes.
+
+    `max_body` is in bytes. `max_queue` counts the pictures that are being uploaded, waiting or running.
+    """
     service = _Service(detector, token, max_body, max_queue)
-    page, description = Path(__file__).with_name("page.html").read_bytes(), describe(bool(token))
+    page = Path(__file__).with_name("page.html").read_bytes()
+    description = describe(bool(token))
 
     async def show_page(_: Request) -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
@@ -61,15 +65,18 @@ class _Service:
     """Its counts change only on the event loop, so they need no lock."""
 
     def __init__(self, detector: Detector, token: str | None, max_body: int, max_queue: int) -> None:
-        self._detector, self._access = detector, Access(token)
-        self._max_body, self._max_queue = max_body, max_queue
-        self._in_hand = self._running = 0
+        self._detector = detector
+        self._access = Access(token)
+        self._max_body = max_body
+        self._max_queue = max_queue
+        self._queued = self._running = 0
         self._fault: str | None = None
         self._pool = ThreadPoolExecutor(detector.workers, "edgewright-serve")
-        self._metrics = Metrics(lambda: self._in_hand)
+        self._metrics = Metrics(lambda: self._queued)
 
     async def detect(self, request: Request) -> Response:
-        start, status = perf_counter(), 500
+        start = perf_counter()
+        status = 500
         try:
             response = await self._answer(request)
             status = 200
@@ -85,16 +92,16 @@ class _Service:
         # Every refusal comes before the body is read, so it is quick and costs no memory.
         self._access.check(request)
         check_length(request, self._max_body)
-        options = _wishes(request) if request.scope["query_string"] else {}
-        if self._in_hand >= self._max_queue:
+        options = _filter_options(request) if request.scope["query_string"] else {}
+        if self._queued >= self._max_queue:
             raise HTTPException(503, "the queue is full; try again", {"Retry-After": "1"})
-        self._in_hand += 1
+        self._queued += 1
         try:
             body = await self._run(await read_upload(request, self._max_body), options)
         except asyncio.CancelledError:
             raise HTTPException(503, "the server is stopping") from None
         finally:
-            self._in_hand -= 1
+            self._queued -= 1
         return Response(body, media_type="application/json")
 
     async def _run(self, data: bytes, options: dict[str, Any]) -> str:
@@ -119,7 +126,9 @@ class _Service:
         return json.dumps({"width": frame.shape[1], "height": frame.shape[0], "detections": found.to_records()})
 
     async def health(self, _: Request) -> Response:
-        return JSONResponse({"status": "failing" if self._fault else "ok"}, 503 if self._fault else 200)
+        if self._fault:
+            return JSONResponse({"status": "failing"}, 503)
+        return JSONResponse({"status": "ok"})
 
     async def bundle(self, request: Request) -> Response:
         self._access.check(request)
@@ -130,7 +139,7 @@ class _Service:
         return self._metrics.response(self._detector.result)
 
 
-def _wishes(request: Request) -> dict[str, Any]:
+def _filter_options(request: Request) -> dict[str, Any]:
     query = request.query_params
     unknown = sorted(set(query) - {"score", "classes"})
     if unknown:

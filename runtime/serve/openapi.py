@@ -34,7 +34,7 @@ _SCHEMAS = {
         name=_TEXT,
         label=_INTEGER,
         score=_NUMBER,
-        xyxy=_list(_NUMBER, minItems=4, maxItems=4, description="Left, top, right, bottom, in the upright picture."),
+        xyxy=_list(_NUMBER, minItems=4, maxItems=4, description="Left, top, right, bottom, after EXIF rotation."),
     ),
     "Detections": _object(
         width=_INTEGER, height=_INTEGER, detections=_list({"$ref": "#/components/schemas/Detection"})
@@ -59,6 +59,7 @@ _FAILURES = {
 
 
 def describe(token: bool) -> dict[str, Any]:
+    """The OpenAPI document of a server that does or does not ask for a token."""
     refusal = (
         {"401": _answer("No valid token.", "Error")} if token else {"403": _answer("Not from localhost.", "Error")}
     )

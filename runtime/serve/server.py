@@ -12,11 +12,10 @@ from edgewright.runtime.serve.access import is_loopback
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:
-    """Refuses an address that other machines can reach, unless there is a token."""
+    """Open a listening socket. An address that other machines can reach is refused unless there is a token."""
     try:
-        family, *_, address = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[
-            0
-        ]
+        addresses = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        family, *_, address = addresses[0]
         if not token and not is_loopback(str(address[0])):
             raise InputError(
                 f"other machines could reach {host or 'every address'}, so set a token in EDGEWRIGHT_TOKEN"
@@ -30,12 +29,15 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 
 def url(listener: socket.socket) -> str:
+    """The address at which a listening socket is reached."""
     host, port = listener.getsockname()[:2]
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    if ":" in host:
+        host = f"[{host}]"
+    return f"http://{host}:{port}"
 
 
 def run(app: ASGIApp, listener: socket.socket) -> None:
-    """Serve until SIGINT or SIGTERM, then finish the pictures in hand."""
+    """Serve until SIGINT or SIGTERM, then finish the pictures in progress."""
     config = uvicorn.Config(
         app,
         log_config=None,

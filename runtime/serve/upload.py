@@ -12,8 +12,9 @@ SECONDS = 30.0
 
 
 def check_length(request: Request, limit: int) -> None:
-    stated = request.headers.get("content-length", "")
-    if stated.isdecimal() and int(stated) > limit:
+    """Raise 413 if the request declares a body of more than `limit` bytes."""
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limit:
         raise _too_large(limit)
 
 

@@ -20,7 +20,7 @@ from edgewright.runtime.streams import reader
 from edgewright.runtime.streams.seen import Status
 from edgewright.runtime.streams.sources import Address
 
-# The only words of the decoders' that are passed on, since the others may quote the URL.
+# Only these phrases of the decoders' output are passed on, since the rest may quote the URL.
 _CAUSES = re.compile(
     rb"40[134] \(?(Unauthorized|Forbidden|Not Found)|authorization failed|Connection refused|Connection timed out"
     rb"|No route to host|Network is unreachable|Failed to resolve hostname|Permission denied|Device or resource busy"
@@ -38,6 +38,8 @@ _log = logging.getLogger("edgewright")
 
 
 class Taken(NamedTuple):
+    """A frame from a live source. The fields mean what those of `Seen` do."""
+
     frame: np.ndarray
     number: int
     time: float
@@ -46,24 +48,28 @@ class Taken(NamedTuple):
 
 
 class Live:
-    """Puts itself on `news` when it has a frame, when it first fails, and when it has ended."""
+    """One live source. It puts itself on the `events` queue when it has a frame, first fails, or has ended."""
 
-    def __init__(self, address: Address, timeout: float, news: SimpleQueue[Live | None]) -> None:
-        self.name, self.status = address.name, Status()
+    def __init__(self, address: Address, timeout: float, events: SimpleQueue[Live | None]) -> None:
+        self.name = address.name
+        self.status = Status()
         self.ended = False
-        self.worked = False
-        self._order = json.dumps([address.kind, address.secret, timeout]).encode() + b"\n"
-        self._timeout, self._news = timeout, news
+        self.has_connected = False
+        self._request = json.dumps([address.kind, address.secret, timeout]).encode() + b"\n"
+        self._timeout = timeout
+        self._events = events
         self._process: Any = None
         self._ready = False
         self._base = 0
         """The number of the first frame of the present process."""
-        self._pipes, self._stop = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._keep, name="edgewright-source", daemon=True)
+        self._pipes = threading.Lock()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._supervise, name="edgewright-source", daemon=True)
         self._thread.start()
 
     @property
     def error(self) -> InputError:
+        """The source's present problem, as an error that names it."""
         return InputError(f"{self.name}: {self.status.problem}")
 
     def take(self) -> Taken | None:
@@ -89,12 +95,14 @@ class Live:
             return Taken(frame, self._base + number, time, dropped, fps)
 
     def stop(self) -> None:
+        """Kill the reader and stop reconnecting, without waiting."""
         self._stop.set()
         if self._process:
             self._process.kill()
 
     def join(self) -> None:
-        # With a limit, since a process that is stuck in a driver outlives even a kill.
+        """Wait for a stopped source's thread to end."""
+        # The wait is limited, since a process that is stuck in a driver outlives even a kill.
         if threading.current_thread() is not self._thread:
             self._thread.join(1)
 
@@ -104,23 +112,24 @@ class Live:
             raise EOFError
         return data
 
-    def _keep(self) -> None:
+    def _supervise(self) -> None:
         while not self.ended:
             try:
                 self._run()
             except OSError as error:
-                self._lose(f"its reader cannot be started ({error.strerror})")
+                self._on_failure(f"its reader cannot be started ({error.strerror})")
             if not self.ended and self._stop.wait(0.5):
                 break
         self.status.connected = False
-        self._news.put(self)
+        self._events.put(self)
 
     def _run(self) -> None:
         environment = {**_DEFAULTS, **os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        # In a session of its own, so that Ctrl-C reaches only the application.
+        # It gets a session of its own, so that Ctrl-C reaches only the application.
         process = subprocess.Popen([sys.executable, reader.__file__], env=environment, start_new_session=True, **pipes)
-        self._process, self._base = process, self.status.frames + self.status.dropped
+        self._process = process
+        self._base = self.status.frames + self.status.dropped
         try:
             if not self._stop.is_set():
                 _widen(process.stdout)
@@ -131,40 +140,44 @@ class Live:
                 self._ready = False
 
     def _listen(self, process: Any) -> None:
-        # Not as an argument, which any user of the machine could list.
-        process.stdin.write(self._order)
+        # The source is not passed as an argument, which any user of the machine could list.
+        process.stdin.write(self._request)
         process.stdin.flush()
         cause = None
         for line in process.stderr:
             event = line.partition(reader.MARK)[2].strip()
             if event == reader.READY:
-                self._gain()
+                self._on_frame()
                 cause = None
             elif event == reader.LOST:
-                self._lose(cause or ("the source ended" if self.status.connected else "it cannot be opened"))
+                self._on_failure(cause or ("the source ended" if self.status.connected else "it cannot be opened"))
             elif event == reader.STALLED:
-                return self._lose(cause or f"it sends no frames (the timeout is {self._timeout:g} s)")
+                return self._on_failure(cause or f"it sends no frames (the timeout is {self._timeout:g} s)")
             elif event in _FINAL:
-                self.status.problem, self.ended = _FINAL[event], True
+                self.status.problem = _FINAL[event]
+                self.ended = True
                 return None
-            else:
-                known = _CAUSES.search(line)
-                cause = known[0].decode().replace("(", "") if known else cause
-        return self._lose("its reader stopped")
+            elif known := _CAUSES.search(line):
+                cause = known[0].decode().replace("(", "")
+        return self._on_failure("its reader stopped")
 
-    def _gain(self) -> None:
+    def _on_frame(self) -> None:
         if not self.status.connected:
-            self.status.reconnects += self.worked
-            self.status.connected, self.status.problem, self.worked = True, None, True
+            if self.has_connected:
+                self.status.reconnects += 1
+            self.status.connected = True
+            self.status.problem = None
+            self.has_connected = True
             _log.info("%s: connected", self.name)
         self._ready = True
-        self._news.put(self)
+        self._events.put(self)
 
-    def _lose(self, problem: str) -> None:
+    def _on_failure(self, problem: str) -> None:
         new = self.status.problem is None
-        self.status.connected, self.status.problem = False, problem
+        self.status.connected = False
+        self.status.problem = problem
         if new and not self._stop.is_set():
-            self._news.put(self)
+            self._events.put(self)
 
 
 def _widen(pipe: Any) -> None:

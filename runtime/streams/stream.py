@@ -64,18 +64,18 @@ class Stream:
 
 
 class _Feed:
-    """Apart from `Stream`, so that nothing here keeps a forgotten stream alive."""
+    """Merges a stream's sources. It is apart from `Stream`, so that nothing here keeps a forgotten stream alive."""
 
     def __init__(self, sources: Plan, timeout: float) -> None:
         self._plan = sources
-        self._news: SimpleQueue[Live | None] = SimpleQueue()
-        self.lives = [Live(address, timeout, self._news) for address in sources.addresses]
+        self._events: SimpleQueue[Live | None] = SimpleQueue()
+        self.lives = [Live(address, timeout, self._events) for address in sources.addresses]
         self.errors: list[InputError] = []
         self.stopped = False
 
     def stop(self) -> None:
         self.stopped = True
-        self._news.put(None)
+        self._events.put(None)
         for live in self.lives:
             live.stop()
         for live in self.lives:
@@ -83,14 +83,15 @@ class _Feed:
 
     def items(self, detect: Detect, workers: int, wait: bool) -> Generator[Seen, None, None]:
         files = recorded(self._plan.files, detect, workers)
-        running, down = set(self.lives), set()
+        running = set(self.lives)
+        down = set()
         # None stands for the files, which are always ready. First come, first served makes all take turns.
         if self._plan.files:
-            self._news.put(None)
+            self._events.put(None)
         unread = bool(self._plan.files)
         try:
             while running or unread:
-                live = self._news.get()
+                live = self._events.get()
                 if self.stopped:
                     return
                 if live is None:
@@ -103,7 +104,7 @@ class _Feed:
                     elif item:
                         self._report(item)
                     if unread:
-                        self._news.put(None)
+                        self._events.put(None)
                     continue
                 taken = live.take()
                 if taken:
@@ -114,13 +115,17 @@ class _Feed:
                     if live.status.problem:
                         self._report(live.error)
                 elif live.status.problem and live in running and live not in down:
-                    if not (wait or self._plan.files or any(x.worked or not x.status.problem for x in self.lives)):
+                    if not wait and self._none_opened():
                         raise live.error
                     down.add(live)
                     _log.warning("%s; trying again", live.error)
         finally:
             files.close()
             self.stop()
+
+    def _none_opened(self) -> bool:
+        """Whether every source has failed at its first try."""
+        return not self._plan.files and all(live.status.problem and not live.has_connected for live in self.lives)
 
     def _report(self, error: InputError) -> None:
         if self._plan.alone:

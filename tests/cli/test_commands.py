@@ -88,7 +88,8 @@ def test_bad_input_gets_one_line_and_loses_nothing(shared, bundle, val, tmp_path
     assert_refused(run("verify", spoilt), "not a bundle")
     assert contents(tmp_path) == before
     (bundle / "verdicts/notes.txt").write_text("mine")
-    assert_refused(run("convert", model, "-o", bundle), "notes.txt")
+    assert run("convert", model, "-o", bundle).exit_code == 0
+    assert (bundle / "verdicts/notes.txt").read_text() == "mine"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -98,7 +99,7 @@ def test_an_interruption_leaves_the_earlier_bundle_whole(shared, bundle, calib, 
     with subprocess.Popen(
         [*EDGEWRIGHT, *arguments], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
-        while process.poll() is None and not list(bundle.parent.glob(".*/reference/*")):
+        while process.poll() is None and not list(bundle.parent.glob("**/.edgewright-draft-*/new/reference/*")):
             time.sleep(0.05)
         process.send_signal(number)
     assert process.returncode == 128 + number

@@ -93,7 +93,7 @@ def test_a_crowd_is_suppressed_in_parts_as_it_would_be_whole():
     random = np.random.default_rng(0)
     corners = random.uniform(0, 3000, (700, 2)).repeat(6, 0) + random.normal(0, 4, (4200, 2))
     found = Detections(np.hstack((corners, corners + 30)), random.random(4200), np.zeros(4200, int))
-    assert sorted(mtcnn._apart(found, 0.5)) == sorted(nms(found, 0.5))
+    assert sorted(mtcnn._crowd_nms(found, 0.5)) == sorted(nms(found, 0.5))
 
 
 @pytest.mark.parametrize(

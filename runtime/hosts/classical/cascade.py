@@ -16,6 +16,8 @@ _MAX_SIDE = 512
 
 
 class Cascade(NamedTuple):
+    """A Haar or LBP cascade: stages of boosted trees, whose nodes test features made of rectangles."""
+
     window: np.ndarray
     """Width and height."""
     stages: np.ndarray
@@ -38,15 +40,27 @@ class Cascade(NamedTuple):
 
     @classmethod
     def blank(cls, lbp: bool, stages: int, trees: int, nodes: int, features: int) -> Cascade:
+        """A cascade of zeros with so many parts, which fixes each array's shape and type."""
+
         def whole(*shape: int) -> np.ndarray:
             return np.zeros(shape, np.int32)
 
         def real(*shape: int) -> np.ndarray:
             return np.zeros(shape, np.float32)
 
-        splits, each = (whole(nodes, 8), 1) if lbp else (real(nodes, 1), 3)
-        boosted = whole(stages), real(stages), whole(trees), whole(nodes, 3), splits, real(nodes + trees)
-        return cls(whole(2), *boosted, whole(features, each, 4), real(features, each), whole(features))
+        per_feature = 1 if lbp else 3
+        return cls(
+            window=whole(2),
+            stages=whole(stages),
+            thresholds=real(stages),
+            trees=whole(trees),
+            nodes=whole(nodes, 3),
+            splits=whole(nodes, 8) if lbp else real(nodes, 1),
+            leaves=real(nodes + trees),
+            rectangles=whole(features, per_feature, 4),
+            weights=real(features, per_feature),
+            tilted=whole(features),
+        )
 
     @property
     def sizes(self) -> dict[str, Any]:
@@ -55,7 +69,7 @@ class Cascade(NamedTuple):
         return {"lbp": self.splits.shape[1:] == (8,), **counts, "features": len(self.tilted)}
 
     def check(self) -> None:
-        """Raises a ValueError."""
+        """Raise a ValueError unless every shape, index and rectangle is valid."""
         sizes = self.sizes
         if not all(0 < count <= MAX_NODES for name, count in sizes.items() if name != "lbp"):
             raise ValueError(f"its stages, trees, nodes and features must each number from 1 to {MAX_NODES:,}")
@@ -67,23 +81,33 @@ class Cascade(NamedTuple):
         for counts, total in ((self.stages, len(self.trees)), (self.trees, len(self.nodes))):
             if counts.min() < 1 or counts.sum(dtype=np.int64) != total:
                 raise ValueError("a stage or a tree is empty, or their counts do not add up")
+        self._check_nodes()
+        self._check_rectangles()
+
+    def _check_nodes(self) -> None:
         size = self.trees.repeat(self.trees)[:, None]
         place = (np.arange(len(self.nodes)) - (self.trees.cumsum() - self.trees).repeat(self.trees))[:, None]
         children, features = self.nodes[:, :2], self.nodes[:, 2]
-        # Only forwards, so that no tree has a loop.
-        _all(np.where(children > 0, (place < children) & (children < size), -size <= children), "node", "a wrong child")
-        _all((features >= 0) & (features < len(self.tilted)), "node", "a feature that does not exist")
+        # Children lie only forwards, so that no tree has a loop.
+        valid = np.where(children > 0, (place < children) & (children < size), -size <= children)
+        _require_all(valid, "node", "a wrong child")
+        _require_all((features >= 0) & (features < len(self.tilted)), "node", "a feature that does not exist")
+
+    def _check_rectangles(self) -> None:
         x, y, across, down = np.moveaxis(self.rectangles.astype(np.int64), 2, 0)
-        tilted, cells = self.tilted[:, None] != 0, 3 if sizes["lbp"] else 1
-        inside = (x - down * tilted >= 0) & (x + across * cells <= self.window[0])
-        inside &= (y + down * cells + across * tilted <= self.window[1]) & (self.rectangles >= 0).all(2)
-        _all(inside, "feature", "a rectangle outside the window")
+        tilted = self.tilted[:, None] != 0
+        cells = 3 if self.sizes["lbp"] else 1
+        left = x - np.where(tilted, down, 0)
+        right = x + across * cells
+        bottom = y + down * cells + np.where(tilted, across, 0)
+        inside = (left >= 0) & (right <= self.window[0]) & (bottom <= self.window[1]) & (self.rectangles >= 0).all(2)
+        _require_all(inside, "feature", "a rectangle outside the window")
 
     def classifier(self) -> Any:
-        """OpenCV's, which serves one thread."""
+        """OpenCV's `CascadeClassifier` for this cascade. It serves one caller at a time."""
         self.check()
         classifier = contrib("CascadeClassifier")()
-        # In short lines, for OpenCV's parser.
+        # OpenCV's parser needs short lines.
         text = json.dumps({"cascade": self._described()}, separators=(",\n", ": "))
         storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
         if not classifier.read(storage.getFirstTopLevelNode()):
@@ -91,7 +115,8 @@ class Cascade(NamedTuple):
         return classifier
 
     def _described(self) -> dict[str, Any]:
-        lbp, leaves = self.sizes["lbp"], iter(self.leaves.tolist())
+        lbp = self.sizes["lbp"]
+        leaves = iter(self.leaves.tolist())
         nodes = (node + split for node, split in zip(self.nodes.tolist(), self.splits.tolist()))
         trees = (
             {
@@ -104,7 +129,7 @@ class Cascade(NamedTuple):
             "stageType": "BOOST",
             "featureType": "LBP" if lbp else "HAAR",
             **dict(zip(("width", "height"), self.window.tolist())),
-            "featureParams": {"maxCatCount": 256 * lbp},
+            "featureParams": {"maxCatCount": 256 if lbp else 0},
             "stages": [
                 {"stageThreshold": threshold, "weakClassifiers": [next(trees) for _ in range(size)]}
                 for size, threshold in zip(self.stages.tolist(), self.thresholds.tolist())
@@ -116,6 +141,6 @@ class Cascade(NamedTuple):
         }
 
 
-def _all(right: np.ndarray, kind: str, fault: str) -> None:
+def _require_all(right: np.ndarray, kind: str, fault: str) -> None:
     if not right.all():
         raise ValueError(f"{kind} {np.argwhere(~right)[0, 0]} has {fault}")

@@ -31,6 +31,7 @@ def layout(models: int, components: int, parts: int) -> dict[str, tuple[int, ...
 
 
 def check(tables: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Raise a ValueError unless each table has its shape, and values of a sane size."""
     for name, shape in shapes.items():
         if tables[name].shape != shape or not (np.abs(tables[name]) < 1e6).all():
             raise ValueError(f"{name} must be {list(shape)}, with every value below a million")
@@ -49,7 +50,8 @@ def mixtures(tables: Mapping[str, np.ndarray], surrounds: Sequence[float]) -> li
         if sides.min() < SIDES[0] or sides.max() > SIDES[1] or (anchors > 2 * sides - PART).any():
             raise ValueError(f"a root must have sides of {SIDES[0]} to {SIDES[1]} cells, and hold its parts")
         root, filters, costs = (tables[key][model, component].astype(np.float32) for key in ("roots", "parts", "costs"))
-        root, bias = root[:, : sides[0], : sides[1]], float(tables["biases"][model, component])
+        root = root[:, : sides[0], : sides[1]]
+        bias = float(tables["biases"][model, component])
         found[model].append(Template(root, filters[used], anchors[used], costs[used], bias, surrounds[model]))
     return found
 
@@ -74,10 +76,13 @@ def candidates(model: int, scan: Scan, places: np.ndarray) -> Detections:
 
 
 def best(parts: Sequence[Detections]) -> Detections:
+    """Join the parts, and keep as many of the best boxes as NMS can afford to compare."""
     return Detections.join(parts)[:_CANDIDATES]
 
 
 class Dpm(Program):
+    """Scans each class's templates over a HOG pyramid."""
+
     def __init__(self, spec: Spec, stages: Mapping[str, Stage], tables: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec, stages, tables)
         self._models = mixtures(tables, [1.0] * len(spec.names))

@@ -34,6 +34,7 @@ class Level:
 
     @property
     def fine(self) -> np.ndarray:
+        """The features at twice the resolution of `coarse`, for parts. They are computed when first needed."""
         # Before Python 3.12, a cached_property would make all threads wait for one lock.
         if self._fine is None:
             self._fine = normalised(histograms(*self._gradients, CELL // 2))
@@ -41,10 +42,11 @@ class Level:
 
 
 def pyramid(frame: np.ndarray, least: float) -> Iterator[Level]:
-    """From the frame's own size, for as long as both sides have so many cells."""
+    """Ever smaller levels, from the frame's own size, for as long as both sides have `least` cells."""
     height, width = frame.shape[:2]
     # Each level is made from the one an octave above it, as linear resizing skips pixels past a factor of two.
-    sources, scale = [frame] * _OCTAVE, 1 / CELL
+    sources = [frame] * _OCTAVE
+    scale = 1 / CELL
     while min(size := (round(width * scale), round(height * scale))) >= max(least, 2):
         sources.append(cv2.resize(sources.pop(0), (size[0] * CELL, size[1] * CELL)))
         yield Level(sources[-1], (width / size[0], height / size[1]))
@@ -72,11 +74,13 @@ def _directions() -> np.ndarray:
 
 
 def histograms(strength: np.ndarray, direction: np.ndarray, cell: int) -> np.ndarray:
-    """Each pixel votes in the four nearest cells, by its distance from them."""
+    """A histogram of directions for each cell. Each pixel votes in the four nearest cells, by its distance."""
     height, width = strength.shape
-    rows, across = min(height, max(1, _BAND // width // cell) * cell), width // cell + 2
+    rows = min(height, max(1, _BAND // width // cell) * cell)
+    across = width // cell + 2
     (top, down), (left, right) = (np.divmod((np.arange(n) + 0.5) / cell + 0.5, 1) for n in (rows, width))
-    places, plane = top.astype(np.intp)[:, None] * across + left.astype(np.intp), (rows // cell + 2) * across
+    places = top.astype(np.intp)[:, None] * across + left.astype(np.intp)
+    plane = (rows // cell + 2) * across
     total = np.zeros((DIRECTIONS, height // cell + 2, across), np.float32)
     for start in range(0, height, rows):
         whole = strength[start : start + rows].astype(np.float64)
@@ -93,7 +97,10 @@ def histograms(strength: np.ndarray, direction: np.ndarray, cell: int) -> np.nda
 
 
 def normalised(signed: np.ndarray) -> np.ndarray:
-    """Against each of the four blocks that a cell is in. Past the border, a block repeats the last cell."""
+    """The features of each cell: its histogram, normalised by each of the four blocks that it is in.
+
+    Past the border, a block repeats the last cell.
+    """
     height, width = signed.shape[1:]
     both = np.concatenate((signed, signed[:9] + signed[9:]))
     energy = cv2.copyMakeBorder(np.einsum("ijk,ijk->jk", both[18:], both[18:]), 1, 1, 1, 1, cv2.BORDER_REPLICATE)

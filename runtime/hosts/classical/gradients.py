@@ -16,7 +16,7 @@ _MAX_LEVELS = 64
 
 
 class Shape(NamedTuple):
-    """Of one class's window."""
+    """The size of one class's sliding window."""
 
     rows: int
     columns: int
@@ -29,15 +29,17 @@ class Shape(NamedTuple):
 
     @classmethod
     def whole(cls, rows: int, columns: int) -> Shape:
-        """One whose box is the whole window."""
+        """A shape whose box is the whole window."""
         return cls(rows, columns, (columns + 1) * CELL, (rows + 1) * CELL, 1.0)
 
     @property
     def window(self) -> np.ndarray:
+        """The window's width and height, in pixels."""
         return np.array((self.columns + 1, self.rows + 1)) * CELL
 
     @property
     def length(self) -> int:
+        """How many features a window has."""
         return self.rows * self.columns * DEPTH
 
 
@@ -50,9 +52,12 @@ class Level(NamedTuple):
     """Pixels added all round, so that an object at the frame's edge has a window."""
 
     def blocks(self, frame: np.ndarray) -> np.ndarray:
+        """The frame's features at this size."""
         if self.size != frame.shape[1::-1]:
             frame = cv2.resize(frame, self.size, interpolation=cv2.INTER_LINEAR_EXACT)
-        return blocks(cv2.copyMakeBorder(frame, *[self.border] * 4, cv2.BORDER_REPLICATE) if self.border else frame)
+        if self.border:
+            frame = cv2.copyMakeBorder(frame, *[self.border] * 4, cv2.BORDER_REPLICATE)
+        return blocks(frame)
 
     def boxes(self, shape: Shape, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """In the frame, the corners of the objects whose windows start at these blocks."""
@@ -65,7 +70,7 @@ def levels(frame: np.ndarray, shapes: list[Shape], scale: float, step: float, bo
     """Each size from `scale` on that one of the windows needs and fits. A frame that is too small has none."""
     for _ in range(_MAX_LEVELS):
         width, height = round(frame.shape[1] / scale), round(frame.shape[0] / scale)
-        across, down = (max(0, side + 2 * border * (side > 0)) // CELL for side in (width, height))
+        across, down = ((side + 2 * border) // CELL if side else 0 for side in (width, height))
         if not any(shape.columns < across and shape.rows < down for shape in shapes):
             return
         if any(shape.finest <= scale for shape in shapes):
@@ -74,23 +79,26 @@ def levels(frame: np.ndarray, shapes: list[Shape], scale: float, step: float, bo
 
 
 def blocks(picture: np.ndarray) -> np.ndarray:
-    """[column, row, 36], as OpenCV orders them. It would crash on a picture that is smaller than its window."""
+    """A picture's features as [column, row, 36], in OpenCV's order."""
     columns, rows = (side // CELL - 1 for side in picture.shape[1::-1])
+    # OpenCV would crash on a picture that is smaller than its window.
     if min(columns, rows) < 1:
         return np.zeros((0, 0, DEPTH), np.float32)
-    # All spelled out, since the default for gamma correction differs between releases and between constructors.
+    # Every argument is given, since the default for gamma correction differs between releases and between constructors.
     window, cell = ((columns + 1) * CELL, (rows + 1) * CELL), (CELL, CELL)
     descriptor = contrib("HOGDescriptor")(window, (2 * CELL, 2 * CELL), cell, cell, 9, 1, -1, 0, 0.2, True)
     return descriptor.compute(picture, cell, (0, 0), [(0, 0)]).reshape(columns, rows, DEPTH)
 
 
 def margins(grid: np.ndarray, shape: Shape, weights: np.ndarray, bias: float) -> np.ndarray:
-    """[column, row], for each window that fits."""
+    """The SVM's margin for each window that fits in a grid of `blocks`, as [column, row]."""
     across, down = grid.shape[0] - shape.columns + 1, grid.shape[1] - shape.rows + 1
     if min(across, down) < 1:
         return np.zeros((0, 0), np.float32)
-    total, height = np.full(across * grid.shape[1], bias, np.float32), grid.shape[1]
-    flat, length = grid.reshape(-1, DEPTH), (across - 1) * height + down
+    height = grid.shape[1]
+    total = np.full(across * height, bias, np.float32)
+    flat = grid.reshape(-1, DEPTH)
+    length = (across - 1) * height + down
     for column, part in enumerate(weights[: shape.length].reshape(shape.columns, shape.rows, DEPTH)):
         # A column of the template on every block. A window takes each row's product from one block further down.
         products = part @ flat[column * height : (column + across) * height].T

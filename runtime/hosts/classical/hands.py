@@ -1,6 +1,6 @@
-"""Hands by multiple proposals (Mittal, Zisserman and Torr, 2011), with upright boxes.
+"""Hands by multiple proposals (Mittal, Zisserman and Torr, 2011), with axis-aligned boxes.
 
-Shape, context and skin each propose boxes. All three judge every box, and a linear classifier combines them.
+Shape, context and skin each propose boxes. All three score every box, and a linear classifier combines them.
 """
 
 from __future__ import annotations
@@ -30,10 +30,13 @@ _FADE = 2.0
 
 
 class Hands(Program):
+    """Finds hands with two part models and a table of skin colours."""
+
     def __init__(self, spec: Spec, stages: Mapping[str, Stage], tables: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec, stages, tables)
         dpm.check(tables, LAYOUT)
-        self._models, self._skin = dpm.mixtures(tables, SURROUNDS), tables["skin"].astype(np.float32).ravel()
+        self._models = dpm.mixtures(tables, SURROUNDS)
+        self._skin = tables["skin"].astype(np.float32).ravel()
 
     def propose(self, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Boxes inside the frame; each one's index into `SOURCES`; and what the combination weighs of each."""
@@ -45,7 +48,8 @@ class Hands(Program):
         windows = [replace(each, xyxy=each.xyxy.clip(0, frame.shape[1::-1] * 2)) for each in windows]
         likely = self._skin.take(skin.colours(frame))
         proposals = [*map(_distinct, windows), skin.ends(likely)]
-        boxes, sources = np.concatenate(proposals), np.repeat(range(len(SOURCES)), list(map(len, proposals)))
+        boxes = np.concatenate(proposals)
+        sources = np.repeat(range(len(SOURCES)), list(map(len, proposals)))
         evidence = np.column_stack([*(_support(each, boxes) for each in windows), skin.shares(likely, boxes)])
         return (boxes * np.tile(back, 2)).astype(np.float32), sources, evidence.astype(np.float32)
 
@@ -62,7 +66,8 @@ def _distinct(windows: Detections) -> np.ndarray:
 
 def _support(windows: Detections, boxes: np.ndarray) -> np.ndarray:
     """A model's margin for any box: that of its best window nearby, less for a poorer overlap."""
-    sizes, margins = areas(windows.xyxy), []
+    sizes = areas(windows.xyxy)
+    margins = []
     for box in boxes:
         shared = intersections(box, windows.xyxy)
         overlaps = shared / (areas(box) + sizes - shared)

@@ -33,15 +33,20 @@ _MAX_WINDOWS = 5000
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of a HOG detector, as its spec stores them."""
+
     stock: bool = False
     """Search and group as OpenCV does."""
 
 
 class Hog(Program):
+    """Slides each class's window over a pyramid, whose levels are searched in parallel."""
+
     def __init__(self, spec: Spec, stages: Mapping[str, Stage], tables: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec, stages, tables)
         contrib("HOGDescriptor")
-        self._stock, count = checked(Options(**self.options)).stock, len(spec.names)
+        self._stock = checked(Options(**self.options)).stock
+        count = len(spec.names)
         for name, size in (("weights", (count, MAX_BLOCKS * DEPTH)), ("bias", (count,)), ("shapes", (count, 5))):
             if tables[name].shape != size or tables[name].dtype != np.float32 or not (abs(tables[name]) < 1e6).all():
                 raise ValueError(f"its {name} have the wrong shape, or are out of range")
@@ -60,8 +65,7 @@ class Hog(Program):
 
     def find(self, frame: np.ndarray, score: float) -> Detections:
         frame, back = within(frame, self.spec.input)
-        least = min(0, as_margin(score / _LONE)) if score < _LONE else 0
-        search = partial(self._search, frame, least if self._stock else as_margin(score))
+        search = partial(self._search, frame, self._least_margin(score))
         pyramid = levels(frame, list(self._shapes.values()), *(_STOCK_PYRAMID if self._stock else PYRAMID))
         parts = self.threads.map(search, pyramid)
         # Until here, scores are margins.
@@ -69,8 +73,16 @@ class Hog(Program):
         found = _as_opencv(found) if self._stock else replace(found, scores=as_scores(found.scores))
         return replace(found, xyxy=found.xyxy * np.tile(back, 2))[found.scores >= score]
 
+    def _least_margin(self, score: float) -> float:
+        """The lowest margin of a window that can contribute to a box of this score."""
+        if not self._stock:
+            return as_margin(score)
+        # OpenCV groups all the windows with a margin of 0 or more.
+        return min(0, as_margin(score / _LONE)) if score < _LONE else 0
+
     def _search(self, frame: np.ndarray, least: float, level: Level) -> list[Detections]:
-        grid, parts = level.blocks(frame), []
+        grid = level.blocks(frame)
+        parts = []
         for label, shape in self._shapes.items():
             if level.scale < shape.finest:
                 continue
@@ -104,7 +116,7 @@ def _grouped(windows: Detections) -> Detections:
         return windows[:0]
     corners = windows.xyxy.astype(np.int16)
     sides = corners[:, 2:] - corners[:, :2]
-    # Half of `_ALIKE`, in whole numbers.
+    # The tenth is half of `_ALIKE`, in whole numbers.
     reach = (np.minimum.outer(sides[:, 0], sides[:, 0]) + np.minimum.outer(sides[:, 1], sides[:, 1])) // 10
     ones, others = np.nonzero(np.all([abs(np.subtract.outer(edge, edge)) <= reach for edge in corners.T], 0))
     heads, starts = np.arange(len(windows)), np.searchsorted(ones, np.arange(len(windows)))
@@ -112,9 +124,12 @@ def _grouped(windows: Detections) -> Detections:
         heads = lower[lower]
     best, members, counts = np.unique(heads, return_inverse=True, return_counts=True)
     sums = np.column_stack([np.bincount(members, values) for values in (*corners.T[:2], *sides.T)])
-    xywh, best, counts = (x[counts >= _LEAST_GROUP] for x in (np.rint(sums * (1 / counts[:, None])), best, counts))
-    xyxy, slack = np.hstack((xywh[:, :2], xywh[:, :2] + xywh[:, 2:])), np.rint(xywh[:, 2:] * _ALIKE)
-    # One that lies inside a larger group goes.
+    means = np.rint(sums * (1 / counts[:, None]))
+    large = counts >= _LEAST_GROUP
+    xywh, best, counts = means[large], best[large], counts[large]
+    xyxy = np.hstack((xywh[:, :2], xywh[:, :2] + xywh[:, 2:]))
+    slack = np.rint(xywh[:, 2:] * _ALIKE)
+    # A group that lies inside one of more windows is dropped.
     inside = ((xyxy[:, None, :2] >= xyxy[:, :2] - slack) & (xyxy[:, None, 2:] <= xyxy[:, 2:] + slack)).all(2)
     return replace(windows[best], xyxy=xyxy.astype(np.float32))[~(inside & (counts > counts[:, None])).any(1)]
 

@@ -22,16 +22,18 @@ def colours(frame: np.ndarray) -> np.ndarray:
 def ends(likely: np.ndarray) -> np.ndarray:
     """From each pixel's chance of being skin, the boxes of the largest regions and of both ends of each."""
     mask = (cv2.blur(likely, (3, 3)) > 0.5).view(np.uint8)
-    _, regions, facts, _ = cv2.connectedComponentsWithStats(mask)
-    depths, boxes = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L2, 3)[1:-1, 1:-1], []
-    for region in 1 + np.argsort(-facts[1:, cv2.CC_STAT_AREA], kind="stable")[:_REGIONS]:
-        left, top, width, height, pixels = facts[region]
+    _, regions, stats, _ = cv2.connectedComponentsWithStats(mask)
+    depths = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L2, 3)[1:-1, 1:-1]
+    boxes = []
+    for region in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:_REGIONS]:
+        left, top, width, height, pixels = stats[region]
         if pixels < _LEAST_PIXELS:
             break
         y, x = np.nonzero(regions[top : top + height, left : left + width] == region)
         y, x = y + top, x + left
         axis = np.linalg.eigh(np.cov(x, y))[1][:, -1]
-        along, palm = x * axis[0] + y * axis[1], 2 * depths[y, x].max()
+        along = x * axis[0] + y * axis[1]
+        palm = 2 * depths[y, x].max()
         for distance in (along - along.min(), along.max() - along):
             for length in (*_LENGTHS, np.inf):
                 near = distance <= length * palm
@@ -41,7 +43,8 @@ def ends(likely: np.ndarray) -> np.ndarray:
 
 def shares(likely: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """[box, 2]: how much of each box is skin, and how much of a band around it. Outside the frame there is none."""
-    sums, sides = cv2.integral(likely, sdepth=cv2.CV_64F), boxes[:, 2:] - boxes[:, :2]
+    sums = cv2.integral(likely, sdepth=cv2.CV_64F)
+    sides = boxes[:, 2:] - boxes[:, :2]
     totals = []
     for corners in (boxes, boxes + np.hstack((-sides, sides)) * _AROUND):
         left, top, right, bottom = corners.round().clip(0, likely.shape[::-1] * 2).astype(int).T

@@ -20,6 +20,8 @@ _MAX_WINDOWS = 50_000
 
 
 class ViolaJones(Program):
+    """Runs a cascade. OpenCV scans on its own threads, whose number only the application may change."""
+
     def __init__(self, spec: Spec, stages: Mapping[str, Stage], tables: Mapping[str, np.ndarray]) -> None:
         super().__init__(spec, stages, tables)
         cascade = Cascade(**tables)
