@@ -84,7 +84,7 @@ def test_bad_input_gets_one_line_and_loses_nothing(shared, bundle, val, tmp_path
     ]:
         assert_refused(run("convert", *arguments, "-o", bundle), *words)
     assert_refused(run("convert", model, "-o", spoilt), spoilt, "not a bundle")
-    assert_refused(run("convert", model, "-o", spoilt / "bad.jpg"), "not a bundle")
+    assert_refused(run("convert", model, "-o", spoilt / "bad.jpg"), "bad.jpg", "left alone")
     assert_refused(run("verify", spoilt), "not a bundle")
     assert contents(tmp_path) == before
     (bundle / "verdicts/notes.txt").write_text("mine")
