@@ -1,4 +1,4 @@
-"""Giving a graph the input and outputs that the runtime expects.
+"""Input and output adapters, which give a graph the input and outputs that the runtime expects.
 
 In: `image`, uint8 [1, height, width, 3], BGR.
 Out: the logits that `edgewright.runtime.inference.decode` describes.
@@ -21,27 +21,32 @@ def cut_decode(graph: Graph, layout: Layout, keep: Sequence[int]) -> Graph:
     """End the graph at its logits, with only the classes in `keep`, in that order."""
     graph = graph.copy()
     graph.outputs = []
-    if layout.head.softmax:
+    if layout.head.traits.softmax:
         # A softmax needs every logit. The runtime reports only the leading classes.
         keep = [*keep, *sorted(set(range(layout.classes)) - set(keep))]
     for index, level in enumerate(layout.levels):
         classes = [row[label] for row in level.classes for label in keep]
         maps = {"box": _gather(graph, level.box), "class": _gather(graph, classes)}
         if level.background:
-            producers = graph.producers()
-            conv = producers[maps["class"]]
-            rows = [row for _, row in level.background for _ in keep]
-            zero = graph.weights(producers[level.background[0][0]])
-            graph.set_weights(conv, *(own - other[rows] for own, other in zip(graph.weights(conv), zero)))
-        if not layout.head.objectness:
+            _subtract_background(graph, maps["class"], level.background, len(keep))
+        if not layout.head.traits.objectness:
             maps["best"] = _best(graph, maps["class"], len(level.classes))
         # Engines keep maps with channels last, so these cost nothing.
         graph.outputs += [graph.add("Transpose", [x], f"{role}{index}", perm=[0, 2, 3, 1]) for role, x in maps.items()]
     return graph.tidy()
 
 
+def _subtract_background(graph: Graph, logits: str, background: list[Channel], count: int) -> None:
+    """Edit the class layer, so that the `count` logits of each anchor are measured from its background's."""
+    producers = graph.producers()
+    rows = [row for _, row in background for _ in range(count)]
+    weight, bias = graph.weights(producers[logits])
+    background_weight, background_bias = graph.weights(producers[background[0][0]])
+    graph.set_weights(producers[logits], weight - background_weight[rows], bias - background_bias[rows])
+
+
 def _best(graph: Graph, logits: str, anchors: int) -> str:
-    """For each anchor, its cell's highest logit. Splitting the map by anchor costs more than the rows it spares."""
+    """For each anchor, its cell's highest logit. Splitting the map by anchor costs more than the rows it saves."""
     best = graph.reduce("ReduceMax", logits, [1])
     return best if anchors == 1 else graph.add("Concat", [best] * anchors, axis=1)
 
@@ -50,10 +55,12 @@ def _gather(graph: Graph, channels: list[Channel]) -> str:
     """A tensor of just these channels, made by convolutions that compute no others."""
     producers = graph.producers()
     if not all(graph.is_dense(producers[name]) for name in {name for name, _ in channels}):
-        # Only in a graph that states its spec, where each map is one tensor.
-        name, indexes = channels[0][0], [index for _, index in channels]
-        whole = indexes == list(range(graph.shapes()[name][1]))
-        return name if whole else graph.add("Gather", [name, graph.constant(indexes, np.int64)], axis=1)
+        # This happens only in a graph with an embedded spec, where each map is one tensor.
+        name = channels[0][0]
+        indexes = [index for _, index in channels]
+        if indexes == list(range(graph.shapes()[name][1])):
+            return name
+        return graph.add("Gather", [name, graph.constant(indexes, np.int64)], axis=1)
 
     def geometry(channel: Channel) -> tuple[object, ...]:
         conv = producers[channel[0]]
@@ -62,7 +69,8 @@ def _gather(graph: Graph, channels: list[Channel]) -> str:
     parts = []
     for _, run in itertools.groupby(channels, geometry):
         rows = [(producers[name], index) for name, index in run]
-        weight, bias = ([graph.weights(conv)[k][index] for conv, index in rows] for k in range(2))
+        weight = [graph.weights(conv)[0][index] for conv, index in rows]
+        bias = [graph.weights(conv)[1][index] for conv, index in rows]
         first = rows[0][0]
         inputs = [first.inputs[0], graph.constant(weight), graph.constant(bias)]
         parts.append(graph.add("Conv", inputs, graph.fresh(first.output), **first.attrs))
@@ -70,7 +78,7 @@ def _gather(graph: Graph, channels: list[Channel]) -> str:
 
 
 def add_input(graph: Graph, given: Input) -> Graph:
-    """Spell out colour order and normalisation ahead of the model. A pass folds them away."""
+    """The graph with an input of BGR bytes, which new nodes reorder and normalise. A pass folds those nodes away."""
     graph = graph.copy()
     order = [0, 1, 2] if given.color == "bgr" else [2, 1, 0]
     mean, std = (np.array(values)[order].reshape(1, 3, 1, 1) for values in (given.mean, given.std))
@@ -83,13 +91,14 @@ def add_input(graph: Graph, given: Input) -> Graph:
 
 
 def add_features(graph: Graph) -> Graph:
-    """For a stage that reads floats."""
+    """The graph with an input of floats, channels last, which are passed on as they are."""
     graph = graph.copy()
     graph.add("Transpose", ["image"], graph.input, perm=[0, 3, 1, 2])
     return _taking(graph, np.float32)
 
 
 def _taking(graph: Graph, dtype: type) -> Graph:
+    """Declare the input `image`, with channels last, in place of the graph's own."""
     rows, channels, height, width = graph.inputs[graph.input][0]
     graph.inputs = {"image": ((rows, height, width, channels), np.dtype(dtype))}
     return graph.tidy()

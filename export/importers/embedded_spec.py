@@ -9,28 +9,31 @@ import json
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Mapping, NamedTuple, Sequence
 
 import numpy as np
 import onnx
 
 from edgewright.export.graph.core import Graph
 from edgewright.export.importers.adapters import add_features, add_input
+from edgewright.export.importers.conventions import given_names
 from edgewright.export.importers.export_check import computes
 from edgewright.export.importers.heads import Layout, Level
 from edgewright.export.importers.onnx_file import EMBEDDED_SPEC, WEIGHTS, cleaned, simplified
+from edgewright.export.importers.other_formats import starts_as_checkpoint, starts_as_onnx
 from edgewright.export.model.multi_stage import MultiStageModel
 from edgewright.runtime.errors import InputError, gist
 from edgewright.runtime.spec import Spec
 
 if TYPE_CHECKING:
-    from edgewright.models.exporting import Exported
+    from edgewright.models.exporting import Exported, Stages
 
+# Each stage numbers its new tensors from its own multiple of this, so that no two stages share a name.
 _NAMES_A_STAGE = 10**6
 
 
 class MultiStageCheckpoint(NamedTuple):
-    """A detector that a program on the host runs, before its graphs have their inputs."""
+    """A multi-stage detector as it was exported, before its graphs have their input adapters."""
 
     arch: str
     spec: Spec
@@ -39,54 +42,69 @@ class MultiStageCheckpoint(NamedTuple):
     outputs: dict[str, list[str]]
     tables: dict[str, np.ndarray]
     weights: str
-    limit: bool
+    keeps_frame_size: bool
+    """Whether frames are not resized, unless they are larger than the input."""
 
     def model(self, spec: Spec) -> MultiStageModel:
-        stages = {
-            name: add_input(x, spec.input) if pixels else add_features(x) for name, (x, pixels) in self.graphs.items()
-        }
+        """The detector, with the input of each stage as `spec` says."""
+        stages = {}
+        for name, (graph, reads_pixels) in self.graphs.items():
+            stages[name] = add_input(graph, spec.input) if reads_pixels else add_features(graph)
         return MultiStageModel(stages, self.outputs, spec, self.tables)
 
 
 def is_checkpoint(path: Path) -> bool:
-    """By its content: an ONNX file starts with the tag of its version. One that is damaged is known by its name."""
+    """Whether it goes to the checkpoint readers, and not the ONNX reader. Content decides, or else the name."""
     if not path.is_file():
         return path.is_dir() or bool(re.match(r"\w\w+:", str(path)))
     with path.open("rb") as stream:
         start = stream.read(10)
-    torch_file = start[:1] == b"\x80" or start[:2] == b"PK" or start[8:] == b'{"'
-    return torch_file or (start[:1] != b"\x08" and path.suffix.lower() != ".onnx")
+    if starts_as_checkpoint(start):
+        return True
+    return not starts_as_onnx(start) and path.suffix.lower() != ".onnx"
 
 
 def read_checkpoint(
-    path: Path, size: tuple[int, int] | None = None
+    path: Path, size: tuple[int, int] | None = None, names: Sequence[str] | None = None
 ) -> tuple[Graph, dict[str, str]] | MultiStageCheckpoint:
-    """As `read_onnx`, unless a program on the host runs the detector. Graphs are checked against torch."""
+    """Export a checkpoint, and check the export against torch. One graph is returned as `read_onnx` would return it.
+
+    `names` are the user's class names. They are only checked, before the export, which can take minutes.
+    """
     from edgewright.models import require_torch
 
     require_torch()
-    from edgewright.models.exporting import Stages, export
+    from edgewright.models.exporting import Stages, export_loaded
+    from edgewright.models.loading import load_checkpoint
 
-    exported = export(path, size)
-    if not isinstance(exported, Stages):
-        graph, metadata = checked(exported, path, size)
-        return graph, metadata | {WEIGHTS: exported.weights}
+    saved, network = load_checkpoint(path)
+    if names is not None:
+        given_names(path, len(saved.spec.names), names, saved.spec.names)
+    exported = export_loaded(path, saved, network, size)
+    if isinstance(exported, Stages):
+        return _multi_stage(exported, path)
+    metadata = statement(exported.arch, exported.spec) | {WEIGHTS: exported.weights}
+    return exported_graph(exported, path, size), metadata
+
+
+def _multi_stage(exported: Stages, path: Path) -> MultiStageCheckpoint:
     graphs, outputs = {}, {}
-    for index, (name, (stage, pixels)) in enumerate(exported.graphs.items()):
+    for index, (name, (stage, reads_pixels)) in enumerate(exported.graphs.items()):
         graph = cleaned(Graph.from_onnx(stage.model), path, name)
         _check(graph, stage, path)
-        # New names, too, have to differ between stages.
         graph.serial = index * _NAMES_A_STAGE
-        graphs[name], outputs[name] = (graph, pixels), [port.name for port in stage.model.graph.output]
+        graphs[name] = graph, reads_pixels
+        outputs[name] = [port.name for port in stage.model.graph.output]
     return MultiStageCheckpoint(
         exported.arch, exported.spec, graphs, outputs, exported.tables, exported.weights, exported.limit
     )
 
 
-def checked(exported: Exported, path: Path, size: tuple[int, int] | None) -> tuple[Graph, dict[str, str]]:
+def exported_graph(exported: Exported, path: Path, size: tuple[int, int] | None) -> Graph:
+    """The simplified graph of an export. Raises InputError unless it computes what torch did."""
     graph = simplified(exported.model, path, size)
     _check(graph, exported, path)
-    return graph, statement(exported.arch, exported.spec)
+    return graph
 
 
 def _check(graph: Graph, exported: Exported, path: Path) -> None:
@@ -95,6 +113,7 @@ def _check(graph: Graph, exported: Exported, path: Path) -> None:
 
 
 def statement(arch: str, spec: Spec) -> dict[str, str]:
+    """The ONNX metadata that embeds a spec in a file."""
     return {EMBEDDED_SPEC: json.dumps({"arch": arch, "spec": asdict(spec)})}
 
 
@@ -105,42 +124,45 @@ def compact_onnx(checkpoint: Path) -> bytes:
     graph, metadata = read
     del metadata[WEIGHTS]
     for conv in list(filter(graph.is_conv, graph.nodes)):
-        conv.inputs[1] = graph.add(
-            "Cast", [graph.constant(graph.weights(conv)[0], np.float16)], to=onnx.TensorProto.FLOAT
-        )
+        half = graph.constant(graph.weights(conv)[0], np.float16)
+        conv.inputs[1] = graph.add("Cast", [half], to=onnx.TensorProto.FLOAT)
     model = graph.tidy().to_onnx()
     onnx.helper.set_model_props(model, metadata)
     return model.SerializeToString()
 
 
 def embedded_spec(graph: Graph, metadata: Mapping[str, str]) -> tuple[Layout, Spec] | None:
-    """What the file says of itself, if anything, checked against its graph."""
+    """The layout and the spec that a file embeds, checked against its graph. None if it embeds no spec."""
     if EMBEDDED_SPEC not in metadata:
         return None
     try:
         facts = json.loads(metadata[EMBEDDED_SPEC])
-        spec, shapes = Spec.from_dict(facts["spec"]), graph.shapes()
-        head, count = spec.head, len(spec.names)
-        if spec.host:
-            raise ValueError("one graph cannot be a host program")
-        if shapes[graph.input][2:] != (spec.input.height, spec.input.width):
-            raise ValueError("the input has another size")
-        if not all(isinstance(name, str) for name in spec.names) or not 0 <= spec.iou <= 1:
-            raise ValueError("names must be text, and iou from 0 to 1")
-        levels = []
-        for level, (stride, box, classes) in enumerate(
-            zip(head.strides, graph.outputs[::2], graph.outputs[1::2], strict=True)
-        ):
-            anchors, (_, channels, *grid) = head.per_cell(level), shapes[box]
-            narrow = not head.traits.distances and channels != anchors * (4 + head.objectness)
-            if (
-                narrow
-                or shapes[classes][1:] != (anchors * count, *grid)
-                or (head.gridded and abs(spec.input.width / stride - grid[1]) >= 1)
-            ):
-                raise ValueError(f"level {level} has another shape")
-            rows = [[(classes, anchor * count + label) for label in range(count)] for anchor in range(anchors)]
-            levels.append(Level([(box, channel) for channel in range(channels)], rows))
-        return Layout(str(facts["arch"]), head, levels), spec
+        spec = Spec.from_dict(facts["spec"])
+        return Layout(str(facts["arch"]), spec.head, _levels(graph, spec)), spec
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise InputError(f"the spec that it states does not fit it ({gist(error)})") from None
+
+
+def _levels(graph: Graph, spec: Spec) -> list[Level]:
+    """The channels of each level. Raises ValueError if the graph's input or outputs contradict the spec."""
+    shapes = graph.shapes()
+    head, count = spec.head, len(spec.names)
+    if spec.host:
+        raise ValueError("one graph cannot be a host program")
+    if shapes[graph.input][2:] != (spec.input.height, spec.input.width):
+        raise ValueError("the input has another size")
+    if not all(isinstance(name, str) for name in spec.names) or not 0 <= spec.iou <= 1:
+        raise ValueError("names must be text, and iou from 0 to 1")
+    levels = []
+    maps = zip(head.strides, graph.outputs[::2], graph.outputs[1::2], strict=True)
+    for level, (stride, box, classes) in enumerate(maps):
+        anchors = head.per_cell(level)
+        _, channels, *grid = shapes[box]
+        box_fits = head.traits.distances or channels == anchors * (5 if head.traits.objectness else 4)
+        classes_fit = shapes[classes][1:] == (anchors * count, *grid)
+        grid_fits = not head.traits.gridded or abs(spec.input.width / stride - grid[1]) < 1
+        if not (box_fits and classes_fit and grid_fits):
+            raise ValueError(f"level {level} has another shape")
+        rows = [[(classes, anchor * count + label) for label in range(count)] for anchor in range(anchors)]
+        levels.append(Level([(box, channel) for channel in range(channels)], rows))
+    return levels

@@ -35,8 +35,8 @@ def _comparisons_behind(graph: Graph) -> dict[str, set[int | None]]:
     for node in graph.nodes:
         found: set[int | None] = set().union(*(behind.get(name, ()) for name in node.inputs))
         if node.op in _COMPARISONS:
-            ranked = node.op == "TopK" and node.inputs[1] in graph.constants
-            found.add(int(graph.constants[node.inputs[1]].item()) if ranked else None)
+            fixed_top_k = node.op == "TopK" and node.inputs[1] in graph.constants
+            found.add(int(graph.constants[node.inputs[1]].item()) if fixed_top_k else None)
         behind.update(dict.fromkeys(node.outputs, found))
     return behind
 
@@ -55,7 +55,8 @@ def _agrees(found: np.ndarray, expected: np.ndarray, comparisons: set[int | None
 
 def _same_rows(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
     """Whether the two hold the same rows in any order, apart from a few at the edge of what was kept."""
-    free, missing = found.reshape(len(found), -1), 0
+    free = found.reshape(len(found), -1)
+    missing = 0
     for row in expected.reshape(len(expected), -1):
         distances = np.abs(free - row).max(1)
         if distances.min() <= tolerance:

@@ -12,7 +12,7 @@ from edgewright.runtime.errors import InputError
 
 
 def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """Those of branches and loops too."""
+    """Every node of a graph, including those inside its branches and loops."""
     for node in graph.node:
         yield node
         for attribute in node.attribute:
@@ -22,8 +22,10 @@ def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 def load_external(model: onnx.ModelProto, path: Path, limit: int) -> None:
     """Take in the weights, if they lie in the model's folder and come to at most `limit` bytes."""
     attributes = [attribute for node in nodes_of(model.graph) for attribute in node.attribute]
-    held = [*model.graph.initializer, *(tensor for a in attributes for tensor in (a.t, *a.g.initializer))]
-    tensors = [tensor for tensor in held if tensor.data_location == onnx.TensorProto.EXTERNAL]
+    stored = list(model.graph.initializer)
+    for attribute in attributes:
+        stored += [attribute.t, *attribute.g.initializer]
+    tensors = [tensor for tensor in stored if tensor.data_location == onnx.TensorProto.EXTERNAL]
     sizes = [abs(math.prod(t.dims)) * onnx.helper.tensor_dtype_to_np_dtype(t.data_type).itemsize for t in tensors]
     if sum(sizes) > limit:
         raise InputError(f"{path}: with its external weights, larger than the limit of 1 GiB")

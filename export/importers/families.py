@@ -17,7 +17,7 @@ _NORMALISING = 1 / 20
 
 
 def family(graph: Graph, layout: Layout, metadata: Mapping[str, str]) -> str:
-    """The key of its convention. Several families have a head of distances, and their layers tell them apart."""
+    """The file's key in `CONVENTIONS`. Several families share the `gfl` head, and their layers tell them apart."""
     if layout.head.kind != "gfl":
         return layout.family
     if _by_ultralytics(metadata) or len(layout.levels[0].box) // 4 in _YOLO_BINS:
@@ -33,13 +33,15 @@ def states_its_input(graph: Graph, layout: Layout, metadata: Mapping[str, str]) 
     That holds only while the picture goes straight into the first layer, since metadata outlives edits to a graph.
     """
     by_yolov5 = layout.head.kind == "yolov5" and {"stride", "names"} <= metadata.keys()
-    named = by_yolov5 or (layout.head.kind == "gfl" and _by_ultralytics(metadata))
-    return named and all(map(graph.is_conv, graph.consumers()[graph.input]))
+    by_ultralytics = layout.head.kind == "gfl" and _by_ultralytics(metadata)
+    return (by_yolov5 or by_ultralytics) and all(map(graph.is_conv, graph.consumers()[graph.input]))
 
 
 def normalises_inside(graph: Graph) -> bool:
     """Whether the graph scales its picture down before the first layer, and so expects pixels from 0 to 255."""
-    users, name, scale = graph.consumers(), graph.input, 1.0
+    users = graph.consumers()
+    name = graph.input
+    scale = 1.0
     while len(users[name]) == 1 and users[name][0].op != "Conv":
         node = users[name][0]
         for factor in (np.abs(graph.constants[x]).mean() for x in node.inputs if x in graph.constants):
@@ -56,15 +58,13 @@ def _by_ultralytics(metadata: Mapping[str, str]) -> bool:
 def _has_hard_swish(graph: Graph) -> bool:
     """PicoDet's activation, which no NanoDet has. Old opsets spell it as a clip of x + 3."""
     users = graph.consumers()
-    return any(
-        node.op in ("HardSwish", "HardSigmoid")
-        or (
-            node.op == "Add"
-            and any(np.all(graph.constants.get(name) == 3) for name in node.inputs)
-            and any(user.op == "Clip" for user in users[node.output])
-        )
-        for node in graph.nodes
-    )
+    for node in graph.nodes:
+        if node.op in ("HardSwish", "HardSigmoid"):
+            return True
+        adds_three = node.op == "Add" and any(np.all(graph.constants.get(name) == 3) for name in node.inputs)
+        if adds_three and any(user.op == "Clip" for user in users[node.output]):
+            return True
+    return False
 
 
 def _has_ghost_blocks(graph: Graph) -> bool:

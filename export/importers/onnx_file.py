@@ -1,4 +1,4 @@
-"""Reading a foreign ONNX file into a simplified FP32 graph of fixed shape."""
+"""Reading another tool's ONNX file into a simplified FP32 graph of fixed shape."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from edgewright.export.graph.core import Graph, Node
 from edgewright.export.graph.execute import folded
 from edgewright.export.importers.external_data import load_external
 from edgewright.export.importers.heads.selection import cut_selection
+from edgewright.export.importers.other_formats import refuse_other_formats
 from edgewright.runtime.errors import InputError, gist
 from edgewright.verify.external.ports import MAX_SIDE, Port, picture_port, side_input
 
 OPSET = 17
 MAX_BYTES = 2**30
 EMBEDDED_SPEC = "edgewright"
-"""The metadata in which a file states its spec."""
+"""The metadata in which a file embeds its spec."""
 TAKES_BYTES = "edgewright.takes_bytes"
 """Metadata that `read_onnx` adds for a file whose input is uint8, and whose normalisation is therefore inside."""
 WEIGHTS = "edgewright.weights"
@@ -30,8 +31,22 @@ PRODUCER = "edgewright.producer"
 
 def read_onnx(path: Path, size: tuple[int, int] | None = None) -> tuple[Graph, dict[str, str]]:
     """The graph and the file's metadata. `size`, as width and height, fixes an input that the file leaves open."""
+    model = _load(path)
+    _check_operators(model, path)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    metadata[WEIGHTS] = hashlib.sha256(model.SerializeToString()).hexdigest()
+    metadata[PRODUCER] = model.producer_name
+    tensors = [value.type.tensor_type for value in model.graph.input]
+    if any(tensor.elem_type == onnx.TensorProto.UINT8 and len(tensor.shape.dim) == 4 for tensor in tensors):
+        metadata[TAKES_BYTES] = "1"
+    return simplified(model, path, size, cut=EMBEDDED_SPEC not in metadata), metadata
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    """The file with its external weights, checked."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
+    refuse_other_formats(path)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of 1 GiB")
     try:
@@ -42,29 +57,28 @@ def read_onnx(path: Path, size: tuple[int, int] | None = None) -> tuple[Graph, d
         raise
     except Exception as error:  # Protobuf's and the checker's errors share no narrower base.
         raise InputError(f"{path}: not a whole, valid ONNX file ({gist(error)})") from None
+    return model
+
+
+def _check_operators(model: onnx.ModelProto, path: Path) -> None:
     for node in model.graph.node:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "ConvInteger"):
             raise InputError(f"{path}: already quantised; give the float model")
         # A plugin for NMS is cut off with the rest of the selection.
         if node.domain not in ("", "ai.onnx") and "nms" not in node.op_type.lower():
             raise InputError(f"{path}: uses {node.domain}.{node.op_type}, which is not a standard operator")
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    metadata[WEIGHTS] = hashlib.sha256(model.SerializeToString()).hexdigest()
-    metadata[PRODUCER] = model.producer_name
-    tensors = [value.type.tensor_type for value in model.graph.input]
-    if any(tensor.elem_type == onnx.TensorProto.UINT8 and len(tensor.shape.dim) == 4 for tensor in tensors):
-        metadata[TAKES_BYTES] = "1"
-    return simplified(model, path, size, cut=EMBEDDED_SPEC not in metadata), metadata
 
 
 def simplified(model: onnx.ModelProto, path: Path, size: tuple[int, int] | None, cut: bool = False) -> Graph:
-    """With `cut`, the graph ends before any NMS, top-k or filter of its own."""
+    """The model as a cleaned graph with one input of fixed size. With `cut`, it ends before any NMS or top-k."""
     graph = Graph.from_onnx(model)
     if cut:
         cut_selection(graph)
     stated = {entry.key: entry.value for entry in model.metadata_props}
     if stated.get("task", "detect") in ("classify", "obb", "pose", "segment"):
-        raise InputError(f"{path}: its task is {stated['task']}, and edgewright takes only detectors of upright boxes")
+        raise InputError(
+            f"{path}: its task is {stated['task']}, and edgewright takes only detectors of axis-aligned boxes"
+        )
     # Ultralytics states the height and width that it exported at, even where it leaves them open.
     sides = re.fullmatch(r"\[(\d+), (\d+)\]", stated.get("imgsz", ""))
     _fix_input(graph, path, size, (int(sides[2]), int(sides[1])) if sides else None)
@@ -72,7 +86,7 @@ def simplified(model: onnx.ModelProto, path: Path, size: tuple[int, int] | None,
 
 
 def cleaned(graph: Graph, path: Path, tag: str = "") -> Graph:
-    """In FP32, with its constants folded. Its names all have the tag, which keeps apart those of a model's stages."""
+    """The graph in FP32, with its constants folded. `tag` goes into every name, to keep a model's stages apart."""
     widen(graph)
     try:
         model = graph.to_onnx()
@@ -98,7 +112,10 @@ def _fix_input(graph: Graph, path: Path, size: tuple[int, int] | None, usual: tu
             raise InputError(f"made for batches of {batch}; export it with a batch of 1")
         if size and any(own not in (0, wanted) for own, wanted in zip((width, height), size)):
             raise InputError(f"its input is fixed at {width or '?'}x{height or '?'}, so --size cannot set it")
-        width, height = size or (usual if usual and not width * height else (width, height))
+        if size:
+            width, height = size
+        elif usual and 0 in (width, height):
+            width, height = usual
         if min(width, height) <= 0:
             raise InputError("the input size is open; set it with --size WIDTHxHEIGHT")
         if max(width, height) > MAX_SIDE:
@@ -114,14 +131,14 @@ def _fix_input(graph: Graph, path: Path, size: tuple[int, int] | None, usual: tu
 
 
 def _ports(graph: Graph) -> list[Port]:
-    """Without those that only a selection read, which has been cut off."""
+    """The graph's inputs, without those that only its NMS or top-k read before that was cut off."""
     used = graph.consumers()
     ports = [Port(name, tuple(max(side, 0) for side in shape), kind) for name, (shape, kind) in graph.inputs.items()]
     return [port for port in ports if port.name in used]
 
 
 def widen(graph: Graph) -> None:
-    """FP16 to FP32, in constants and casts."""
+    """Change FP16 constants and casts to FP32, in place."""
     for name, value in graph.constants.items():
         if value.dtype == np.float16:
             graph.constants[name] = value.astype(np.float32)
@@ -140,7 +157,8 @@ def _rename(graph: Graph, tag: str) -> None:
     plain = str.maketrans("/,~", "..-")
     new = {name: f"{name.translate(plain).strip('.')}@{tag}{index}" for index, name in enumerate(names) if name}
     for node in graph.nodes:
-        node.inputs, node.outputs = ([new.get(name, "") for name in side] for side in (node.inputs, node.outputs))
+        node.inputs = [new.get(name, "") for name in node.inputs]
+        node.outputs = [new.get(name, "") for name in node.outputs]
     graph.inputs = {new[name]: value for name, value in graph.inputs.items()}
     graph.constants = {new[name]: value for name, value in graph.constants.items()}
     graph.outputs = [new[name] for name in graph.outputs]

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 from toys import Toy
 
+from edgewright.export import Overrides
 from edgewright.export.importers.export_check import computes
+from edgewright.export.importers.source import Source
+from edgewright.runtime.errors import InputError
 
 SAMPLE = np.random.default_rng(0).normal(size=(1, 3, 40, 50)).astype("f")
 
@@ -46,3 +49,18 @@ def test_the_rows_of_a_top_k_may_change_places_but_not_values():
     assert computes(graph, SAMPLE, [rows[:, order[1:101]]])
     assert not computes(graph, SAMPLE, [rows[:, order[20:120]]])
     assert not computes(graph, SAMPLE, [rows[:, order[:100]] + [[0], [0], [1]]])
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [("ab", "has 3 classes, but --names gives 2"), ("aba", "one name twice")]
+)
+def test_wrong_names_are_refused_before_a_checkpoint_is_exported(names, message, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    from edgewright.models.architecture import build
+    from edgewright.models.checkpoint import Checkpoint
+
+    network = build("edge", 3)
+    Checkpoint("edge", network.spec(3, 64, 64), network.state_dict()).save(tmp_path / "model.safetensors")
+    monkeypatch.setattr("torch.onnx.export", lambda *_, **__: pytest.fail("it was exported"))
+    with pytest.raises(InputError, match=message):
+        Source(tmp_path / "model.safetensors", Overrides(names=list(names)), [])

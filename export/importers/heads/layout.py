@@ -15,6 +15,8 @@ Channel = tuple[str, int]
 
 @dataclass
 class Level:
+    """The channels of one grid of predictions."""
+
     box: list[Channel]
     """For each anchor: the box's channels, then objectness if the head has it."""
     classes: list[list[Channel]]
@@ -25,6 +27,8 @@ class Level:
 
 @dataclass
 class Layout:
+    """A graph's head, and where in its last convolutions each level's boxes and classes are."""
+
     family: str
     """The architecture that a file states, or else the kind of its head. `families.family` is more exact."""
     head: Head
@@ -34,10 +38,12 @@ class Layout:
 
     @property
     def classes(self) -> int:
+        """How many classes it has, without any background class."""
         return len(self.levels[0].classes[0])
 
 
 def last_convolutions(graph: Graph) -> list[Node]:
+    """The dense convolutions that no further convolution follows, in the graph's order."""
     feeds_conv: set[str] = set()
     last = []
     for node in reversed(graph.nodes):

@@ -30,6 +30,8 @@ class _Seen(NamedTuple):
 
 
 class _Match(NamedTuple):
+    """The kind of head that one level fits."""
+
     kind: str
     level: Level
     anchors: tuple[float, ...] = ()
@@ -42,7 +44,10 @@ def match(
     strides: tuple[int, ...],
     anchors: Sequence[float] | None,
 ) -> Layout | None:
-    """`tail` leads from the maps of each grid to the file's outputs."""
+    """The layout that fits what becomes of each channel, if all levels agree on one.
+
+    `tail` leads from the maps of each grid to the file's outputs.
+    """
     seen, output = _probe(tail)
     given = np.reshape(anchors or [], (len(grids), -1)).tolist()
     found = [
@@ -50,7 +55,8 @@ def match(
         for grid, stride, sizes in zip(grids, strides, given)
     ]
     matches = [match for match in found if match]
-    if len(matches) < len(found) or len({(m.kind, len(m.level.box), len(m.level.classes[0])) for m in matches}) > 1:
+    forms = {(match.kind, len(match.level.box), len(match.level.classes[0])) for match in matches}
+    if len(matches) < len(found) or len(forms) > 1:
         return None
     kind = matches[0].kind
     if not _has_rows(tail, len(matches[0].level.classes)):
@@ -62,8 +68,11 @@ def match(
 
 def lacks_only_anchors(tail: Graph, grids: list[list[str]], size: tuple[int, int], strides: tuple[int, ...]) -> bool:
     """Whether the head would be a YOLOv5's, if it were given some usual number of anchors."""
-    with suppress(InputError):  # A decode that holds anchors objects to another number of them.
-        for count in (3, 2, 4) if len(grids) > 1 else ():
+    if len(grids) < 2:
+        return False
+    # A decode that holds anchors refuses another number of them.
+    with suppress(InputError):
+        for count in (3, 2, 4):
             layout = match(tail, grids, size, strides, [1.0] * 2 * count * len(grids))
             if layout and layout.head.kind == "yolov5":
                 return True
@@ -83,12 +92,15 @@ def _has_rows(tail: Graph, per_cell: int) -> bool:
     def allows(shape: Shape) -> bool:
         if grids.intersection(zip(shape, shape[1:])):
             return len(shape) < 5 or per_cell in shape[1:]
-        return bool(lengths.intersection(shape)) or (per_cell in shape and bool(set(cells).intersection(shape)))
+        if lengths.intersection(shape):
+            return True
+        return per_cell in shape and any(count in shape for count in cells)
 
     return all(allows(shapes[name]) for name in tail.outputs)
 
 
 def _probe(tail: Graph) -> tuple[dict[str, list[_Seen]], np.ndarray]:
+    """What became of each channel of each map; and all the outputs, flat."""
     maps = {name: shape for name, (shape, _) in tail.inputs.items()}
     run = unoptimised(tail)
     random = np.random.default_rng(0)
@@ -117,6 +129,7 @@ def _probe(tail: Graph) -> tuple[dict[str, list[_Seen]], np.ndarray]:
 
 
 def _match(seen: list[_Seen], output: np.ndarray, stride: int, anchors: tuple[float, ...]) -> _Match | None:
+    """The head of one level, by the forms in which its channels come out."""
     joint = len({item.channel[0] for item in seen}) == 1
     if not joint:
         seen = sorted(seen, key=lambda item: item.position)
@@ -125,8 +138,9 @@ def _match(seen: list[_Seen], output: np.ndarray, stride: int, anchors: tuple[fl
     if anchors and joint and re.fullmatch("r+|s+", forms) and len(seen) % (len(anchors) // 2) == 0:
         return _anchored(channels, anchors) if len(seen) > 5 * len(anchors) // 2 else None
     for kind, traits in KINDS.items():
-        for parts in filter(None, (re.fullmatch(pattern, forms) for pattern in traits.raw_outputs)):
-            if level := _level(parts, channels, output):
+        for pattern in traits.raw_outputs:
+            parts = re.fullmatch(pattern, forms)
+            if parts and (level := _level(parts, channels, output)):
                 return _Match(kind, level)
     rows = re.fullmatch(r"(\?{4}s{2,})\1*", forms)
     return _decoded(seen, len(rows[1]), output, stride, anchors) if rows else None
@@ -164,10 +178,9 @@ def _decoded(seen: list[_Seen], row: int, output: np.ndarray, stride: int, given
             return _Match("yolox", Level(channels[:5], [channels[5:]]))
         twice = 2 / (1 + np.exp(-raw))
         size = box[2:] / twice[2:] ** 2
-        if not (
-            np.allclose(box[:2], (twice[:2] - 0.5) * stride, atol=1e-2)
-            and np.allclose(size[:, 0], size[:, 1], rtol=1e-3)
-        ):
+        centre_fits = np.allclose(box[:2], (twice[:2] - 0.5) * stride, atol=1e-2)
+        size_fits = np.allclose(size[:, 0], size[:, 1], rtol=1e-3)
+        if not (centre_fits and size_fits):
             return None
         anchors += size[:, 0].round(3).tolist()
     if given and len(given) != len(anchors):
@@ -176,6 +189,7 @@ def _decoded(seen: list[_Seen], row: int, output: np.ndarray, stride: int, given
 
 
 def _anchored(channels: list[Channel], anchors: tuple[float, ...]) -> _Match:
+    """A YOLOv5 level, whose channels are a box, objectness and the classes for each anchor in turn."""
     row = len(channels) // (len(anchors) // 2)
     rows = [channels[start : start + row] for start in range(0, len(channels), row)]
     return _Match("yolov5", Level([channel for r in rows for channel in r[:5]], [r[5:] for r in rows]), anchors)

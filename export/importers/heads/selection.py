@@ -11,13 +11,15 @@ _SELECTING = {"ArgMax", "Greater", "GreaterOrEqual", "NonMaxSuppression", "NonZe
 def cut_selection(graph: Graph) -> None:
     """End the graph at the first tensor that holds all predictions; or, if none does, just where selection starts."""
     last = {node.output for node in last_convolutions(graph)}
+    # For each tensor, the last convolutions whose predictions it holds.
     holds = {name: {name} for name in last}
     selected: set[str] = set()
     ends: list[str] = []
     for node in graph.nodes:
         # A shape says nothing of the values.
         sources = set().union(*(holds.get(name, ()) for name in node.inputs if node.op != "Shape"))
-        if selected.intersection(node.inputs) or (sources and (node.op in _SELECTING or "nms" in node.op.lower())):
+        selects = node.op in _SELECTING or "nms" in node.op.lower()
+        if selected.intersection(node.inputs) or (sources and selects):
             selected.update(node.outputs)
             ends += [name for name in node.inputs if holds.get(name)]
         elif node.output not in last:

@@ -16,7 +16,8 @@ from edgewright.verify.metrics.truth import Truth
 # Below this mAP, in points, either the spec or the labels do not fit the model.
 _WORKING_MAP = 8.0
 # A network is saturated if a picture has this many sure boxes more than twice its objects.
-_SURE, _SURPLUS = 0.9, 15
+_SURE = 0.9
+_SURPLUS = 15
 
 
 class Accuracy:
@@ -47,9 +48,11 @@ class Accuracy:
         """Whether the model finds the labelled objects."""
         return not self.saturated(spec, count) and self._map(spec, count) >= _WORKING_MAP
 
-    def confirms(self, rival: Spec, holder: Spec, count: int, margin: float) -> bool:
-        """Whether a rival of higher merit may replace the holder: it has to raise mAP by the share `margin`."""
-        return self.works(rival, count) and self._map(rival, count) > self._map(holder, count) * (1 + margin)
+    def confirms(self, alternative: Spec, current: Spec, count: int, margin: float) -> bool:
+        """Whether an alternative of higher merit may replace the current spec: mAP has to rise by `margin` of it."""
+        return self.works(alternative, count) and self._map(alternative, count) > self._map(current, count) * (
+            1 + margin
+        )
 
     def _map(self, spec: Spec, count: int) -> float:
         precision = Evaluation(self._found(spec, count), self._truths[:count]).precision()

@@ -18,11 +18,13 @@ from edgewright.verify.metrics.coco import iou
 
 # A box weighs its score to this power, so that a few sure boxes count for more than many doubtful ones.
 _POWER = 4
+# How many of the best boxes are looked at: in a picture, in the moved picture, and for their neighbours.
 _BOXES, _MOVED_BOXES, _NEIGHBOURHOODS = 100, 300, 5
+# How a picture is moved. The shifts are shares of its size.
 _SCALE, _LEFT, _TOP = 0.8, 0.17, 0.04
 # The share of the weight that follows a moved picture. Published detectors reach 0.3 to 0.85 on photographs. With a
 # saturated network, a wrong grid offset or a misread head it stays below 0.11.
-_FOLLOWS, _FOLLOWS_SURELY, _STRAYS = 0.14, 0.2, 0.02
+_FOLLOWS, _FOLLOWS_SURELY, _ERRATIC = 0.14, 0.2, 0.02
 # The weight of one picture's boxes. A sure box weighs nearly 1, and a saturated network has dozens.
 _CROWDED, _SOME = 15.0, 1.0
 _CONFIDENT = 0.35
@@ -31,10 +33,10 @@ _NEIGHBOURS_AGREE, _NEIGHBOURS_DIFFER = 0.8, 0.6
 
 
 class Signs(NamedTuple):
-    """Of one picture; or, as arrays, of several."""
+    """What was measured under one spec. Each field has a value for each picture."""
 
     weight: np.ndarray
-    """Of all boxes."""
+    """The summed weight of all boxes."""
     followed: np.ndarray
     """The part of that weight which is found again in the moved picture, less as the two boxes overlap less."""
     surest: np.ndarray
@@ -42,10 +44,11 @@ class Signs(NamedTuple):
     neighbours: np.ndarray
     """How much the best boxes overlap the nearest box of another cell."""
     finite: np.ndarray
+    """Whether the network's outputs were free of infinities and NaNs."""
 
     @property
     def share(self) -> float:
-        """Of the weight, how much follows."""
+        """The share of the weight that follows the moved pictures."""
         return float(self.followed.sum() / max(self.weight.sum(), 1e-9))
 
     @property
@@ -78,7 +81,7 @@ class Behaviour:
     def erratic(self, spec: Spec, count: int) -> bool:
         """Whether it gives confident boxes that neither follow the picture nor agree with their neighbours."""
         signs = self._signs(spec, count)
-        return signs.weight.mean() > _SOME and signs.share < _STRAYS and signs.agreement < _NEIGHBOURS_DIFFER
+        return signs.weight.mean() > _SOME and signs.share < _ERRATIC and signs.agreement < _NEIGHBOURS_DIFFER
 
     def quiet(self, spec: Spec, count: int) -> bool:
         """Whether it finds too little to be called right or wrong."""
@@ -94,9 +97,9 @@ class Behaviour:
         signs = self._signs(spec, count)
         return signs.surest.max() >= _CONFIDENT and signs.share >= _FOLLOWS and not self.saturated(spec, count)
 
-    def confirms(self, rival: Spec, holder: Spec, count: int, margin: float) -> bool:
-        """Whether a rival of higher merit may replace the holder."""
-        return self.works(rival, count) and self._signs(rival, count).share >= _FOLLOWS_SURELY
+    def confirms(self, alternative: Spec, current: Spec, count: int, margin: float) -> bool:
+        """Whether an alternative of higher merit may replace the current spec."""
+        return self.works(alternative, count) and self._signs(alternative, count).share >= _FOLLOWS_SURELY
 
     def _signs(self, spec: Spec, count: int) -> Signs:
         seen = self._seen[spec]

@@ -39,7 +39,8 @@ class Probe:
 
     def __call__(self, spec: Spec, frame: np.ndarray) -> Output:
         """Preprocess a BGR frame, run the network and decode, all as `spec` says."""
-        given, (height, width) = spec.input, frame.shape[:2]
+        given = spec.input
+        height, width = frame.shape[:2]
         _, placement = choose(spec, [InputShape(given.width, given.height)], width, height)
         pixels = np.empty((1, given.height, given.width, 3), np.uint8)
         Canvas(spec, pixels).draw(frame, placement)

@@ -1,7 +1,7 @@
 """Choosing the preprocessing that nobody stated.
 
-What the user or the file states is never open. The other fields start at the family's convention. A rival replaces it
-only on clear evidence: from labels where there are any, and otherwise from how the network behaves on pictures.
+What the user or the file states is never open. The other fields start at the family's convention. An alternative
+replaces it only on clear evidence: from labels where there are any, or else from how the network behaves on pictures.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 
 from edgewright.calib_data import conveyor
 from edgewright.export.graph.core import Graph
-from edgewright.export.importers.conventions import RANGES
+from edgewright.export.importers.conventions import RANGES, normalisation
 from edgewright.export.importers.preprocessing.accuracy import Accuracy
 from edgewright.export.importers.preprocessing.behaviour import Behaviour, is_one_scene
 from edgewright.export.importers.preprocessing.probing import Probe
@@ -28,6 +28,7 @@ from edgewright.verify.progress import Progress
 PICTURES = 64
 """The most unlabelled pictures that are looked at. Far fewer are, where the answer is clear."""
 _LABELLED_PICTURES, _SYNTHETIC_PICTURES = 128, 4
+# Two specs are compared on so many pictures, in turn, until the answer is clear.
 _ROUNDS = (2, 8, 16, 24, 32, 48, 64, 96)
 
 Evidence = Union[Accuracy, Behaviour]
@@ -51,27 +52,28 @@ class Aspect(enum.Enum):
     FIT = ("fit",)
 
 
-class _Standard(NamedTuple):
+class _Thresholds(NamedTuple):
     """What it takes to replace the convention."""
 
     margins: Mapping[Aspect, float]
-    """By what share a rival has to be better. An aspect that is left out is not tried."""
+    """By what share an alternative has to be better. An aspect that is left out is not tried."""
     clear: float
     """The paired t value at which it is accepted."""
     hopeless: float
     """That at which it is given up, once enough pictures have been seen."""
     drastic_only: bool = False
-    """Whether the only rival normalisations are those of a wholly different scale."""
+    """Whether the only alternative normalisations are those of a wholly different scale."""
 
 
-# A fit changes the size of objects, which alone makes a model surer, so it needs a wide margin.
-_LABELS = _Standard({Aspect.NORMALISATION: 0.02, Aspect.OFFSET: 0.1, Aspect.COLOR: 0.01, Aspect.FIT: 0.1}, 2.5, -2)
-_SCENES = _Standard({Aspect.NORMALISATION: 0.05, Aspect.OFFSET: 0.3, Aspect.COLOR: 0.02, Aspect.FIT: 0.15}, 3, -0.5)
+# Another way of resizing changes the size of objects, which alone makes a model surer, so it needs a wide margin.
+_LABELS = _Thresholds({Aspect.NORMALISATION: 0.02, Aspect.OFFSET: 0.1, Aspect.COLOR: 0.01, Aspect.FIT: 0.1}, 2.5, -2)
+_SCENES = _Thresholds({Aspect.NORMALISATION: 0.05, Aspect.OFFSET: 0.3, Aspect.COLOR: 0.02, Aspect.FIT: 0.15}, 3, -0.5)
 # In one scene, a little more contrast can double a network's scores, so only a gross mismatch means anything.
-_ONE_SCENE = _Standard({Aspect.NORMALISATION: 2, Aspect.OFFSET: 1}, 3, -0.5, drastic_only=True)
+_ONE_SCENE = _Thresholds({Aspect.NORMALISATION: 2, Aspect.OFFSET: 1}, 3, -0.5, drastic_only=True)
 _CLEARLY_WORSE = -2
-# Pictures that it takes to trust a t value at all, and to give up on a rival that is merely not ahead.
+# Pictures that it takes to trust a t value at all, and to give up on an alternative that is merely not ahead.
 _FEWEST, _ENOUGH = 8, 24
+# A change by this factor, in a deviation or in merit, is of another order.
 _DRASTIC = 10
 
 
@@ -98,10 +100,11 @@ def guess_spec(graph: Graph, spec: Spec, pictures: Dataset, labelled: Dataset | 
     behaviour = Behaviour(probe, frames)
     best, _ = _search(behaviour, spec, _ONE_SCENE if is_one_scene(frames) else _SCENES, progress)
     # With the normalisation stated, only the head is in doubt, and weaker signs will do for that.
-    if not (_works(behaviour, best) or ("std" not in spec.guessed and behaviour.coherent(best, len(frames)))):
+    stated = "std" not in spec.guessed
+    if not (_works(behaviour, best) or (stated and behaviour.coherent(best, len(frames)))):
         raise NotWorkingError(
             f"no sensible detections on {len(frames)} pictures (best input: {best.input}); check that they show "
-            f"the model's objects, and {'set' if 'std' in spec.guessed else 'check'} --color, --mean, --std and --fit",
+            f"the model's objects, and {'check' if stated else 'set'} --color, --mean, --std and --fit",
             behaviour.quiet(best, len(frames)),
         )
     return best
@@ -121,9 +124,12 @@ def check_sanity(graph: Graph, spec: Spec) -> None:
 
 
 def shrunk(frame: np.ndarray, given: Input) -> np.ndarray:
-    """The frame at no more than twice the model's size, so that many can be held at once."""
+    """The frame at no more than twice the model's size, so that many fit in memory."""
     scale = 2 * max(given.width, given.height) / max(frame.shape)
-    return cv2.resize(frame, None, fx=scale, fy=scale) if scale < 1 < scale * min(frame.shape[:2]) else frame
+    # A thin strip would shrink to nothing.
+    if scale >= 1 or scale * min(frame.shape[:2]) <= 1:
+        return frame
+    return cv2.resize(frame, None, fx=scale, fy=scale)
 
 
 def _sample(dataset: Dataset, limit: int, given: Input) -> tuple[list[np.ndarray], list[Truth]]:
@@ -133,9 +139,11 @@ def _sample(dataset: Dataset, limit: int, given: Input) -> tuple[list[np.ndarray
     for picture in dataset.subset(index * len(dataset) // count for index in range(count)):
         frames.append(shrunk(picture.frame, given))
         if picture.truth is not None:
-            truths.append(picture.truth.moved(np.divide(frames[-1].shape[1::-1], picture.frame.shape[1::-1]).tolist()))
+            scale = np.divide(frames[-1].shape[1::-1], picture.frame.shape[1::-1])
+            truths.append(picture.truth.moved(scale.tolist()))
     order = np.random.default_rng(0).permutation(len(frames))
-    return [frames[index] for index in order], [truths[index] for index in order if len(truths) == len(frames)]
+    labels = [truths[index] for index in order] if len(truths) == len(frames) else []
+    return [frames[index] for index in order], labels
 
 
 def _rounds(evidence: Evidence) -> list[int]:
@@ -144,13 +152,14 @@ def _rounds(evidence: Evidence) -> list[int]:
 
 
 def _works(evidence: Evidence, spec: Spec) -> bool:
+    """Whether the network works on any of the growing samples. The first is too small to count, if there are others."""
     counts = _rounds(evidence)
     return any(evidence.works(spec, count) for count in counts[1:] or counts)
 
 
-def _search(evidence: Evidence, start: Spec, standard: _Standard, progress: Progress) -> tuple[Spec, set[str]]:
-    """The best spec, and the fields of which every rival value was ruled out."""
-    aspects = [aspect for aspect in standard.margins if set(aspect.value) & set(start.guessed)]
+def _search(evidence: Evidence, start: Spec, thresholds: _Thresholds, progress: Progress) -> tuple[Spec, set[str]]:
+    """The best spec, and the fields of which every alternative value was ruled out."""
+    aspects = [aspect for aspect in thresholds.margins if set(aspect.value) & set(start.guessed)]
     best = start
     changed: set[Aspect] = set()
     settled: set[str] = set()
@@ -159,12 +168,12 @@ def _search(evidence: Evidence, start: Spec, standard: _Standard, progress: Prog
         before = best
         for aspect in progress(aspects, "Checking the input", len(aspects)):
             outcomes = []
-            for rival in _rivals(best, aspect, standard.drastic_only and aspect not in changed):
+            for alternative in _to_try(best, aspect, thresholds.drastic_only and aspect not in changed):
                 # The convention's value has to be beaten clearly. Between two others, the better one will do.
-                margin, needed = (0.0, 0.0) if aspect in changed else (standard.margins[aspect], standard.clear)
-                outcomes.append(_compare(evidence, rival, best, standard, margin, needed))
+                margin, needed = (0.0, 0.0) if aspect in changed else (thresholds.margins[aspect], thresholds.clear)
+                outcomes.append(_compare(evidence, alternative, best, thresholds, margin, needed))
                 if outcomes[-1] is _Outcome.BETTER:
-                    best = rival
+                    best = alternative
                     changed.add(aspect)
             settled -= set(aspect.value)
             if all(outcome is _Outcome.RULED_OUT for outcome in outcomes):
@@ -172,14 +181,16 @@ def _search(evidence: Evidence, start: Spec, standard: _Standard, progress: Prog
         if best == before:
             break
     # A model that does not follow its convention may have a normalisation that is only near the best of ours.
-    return best, settled - set(Aspect.NORMALISATION.value) if Aspect.NORMALISATION in changed else settled
+    if Aspect.NORMALISATION in changed:
+        settled -= set(Aspect.NORMALISATION.value)
+    return best, settled
 
 
-def _rivals(spec: Spec, aspect: Aspect, drastic_only: bool) -> list[Spec]:
-    rivals = [rival for rival in dict.fromkeys(_alternatives(spec, aspect)) if rival != spec]
+def _to_try(spec: Spec, aspect: Aspect, drastic_only: bool) -> list[Spec]:
+    alternatives = [alternative for alternative in dict.fromkeys(_alternatives(spec, aspect)) if alternative != spec]
     if aspect is Aspect.NORMALISATION and drastic_only:
-        return [x for x in rivals if abs(np.log(x.input.std[0] / spec.input.std[0])) > np.log(_DRASTIC)]
-    return rivals
+        return [x for x in alternatives if abs(np.log(x.input.std[0] / spec.input.std[0])) > np.log(_DRASTIC)]
+    return alternatives
 
 
 def _alternatives(spec: Spec, aspect: Aspect) -> Iterator[Spec]:
@@ -189,8 +200,9 @@ def _alternatives(spec: Spec, aspect: Aspect) -> Iterator[Spec]:
         return replace(spec, input=replace(given, **{k: v for k, v in fields.items() if k in spec.guessed}))
 
     if aspect is Aspect.NORMALISATION:
-        order = slice(None, None, 1 if given.color == "rgb" else -1)
-        yield from (with_input(mean=mean[order], std=std[order]) for mean, std in RANGES.values())
+        for name in RANGES:
+            mean, std = normalisation(name, given.color)
+            yield with_input(mean=mean, std=std)
     elif aspect is Aspect.COLOR:
         yield with_input(color="rgb" if given.color == "bgr" else "bgr", mean=given.mean[::-1], std=given.std[::-1])
     elif aspect is Aspect.FIT:
@@ -200,31 +212,35 @@ def _alternatives(spec: Spec, aspect: Aspect) -> Iterator[Spec]:
 
 
 def _compare(
-    evidence: Evidence, rival: Spec, holder: Spec, standard: _Standard, margin: float, needed: float
+    evidence: Evidence, alternative: Spec, current: Spec, thresholds: _Thresholds, margin: float, needed: float
 ) -> _Outcome:
-    """Look at more pictures only while the answer is open. `needed` is the t value that wins once all are seen."""
+    """Whether the alternative beats the current spec, looking at more pictures only while the answer is open.
+
+    It has to be better by the share `margin`. `needed` is the t value that wins once all pictures are seen.
+    """
     for count in _rounds(evidence):
         last = count == len(evidence)
-        if evidence.saturated(rival, count):
+        if evidence.saturated(alternative, count):
             return _Outcome.RULED_OUT
         if count < _FEWEST and not last:
             continue
-        new = evidence.merits(rival, count)
-        old = np.zeros(count) if evidence.saturated(holder, count) else evidence.merits(holder, count)
+        new = evidence.merits(alternative, count)
+        old = np.zeros(count) if evidence.saturated(current, count) else evidence.merits(current, count)
         gain = new - old * (1 + margin)
         t = gain.mean() / (gain.std() + 1e-9) * np.sqrt(count - 1)
-        # A network that wakes up on most pictures needs no statistics.
+        # A spec under which most pictures go from next to nothing to many boxes needs no statistics.
         overwhelming = np.median(new) > _DRASTIC * old.mean()
         if last:
             convincing = t > needed and (count >= _FEWEST or not needed)
         else:
-            convincing = t > standard.clear and count >= 2 * _FEWEST
-        if (overwhelming or convincing) and evidence.confirms(rival, holder, count, margin):
+            convincing = t > thresholds.clear and count >= 2 * _FEWEST
+        if (overwhelming or convincing) and evidence.confirms(alternative, current, count, margin):
             return _Outcome.BETTER
-        if count >= _FEWEST and t < (_CLEARLY_WORSE if count >= 2 * _FEWEST else -standard.clear):
+        worse = _CLEARLY_WORSE if count >= 2 * _FEWEST else -thresholds.clear
+        if count >= _FEWEST and t < worse:
             return _Outcome.RULED_OUT
-        if count >= _ENOUGH and t < standard.hopeless:
+        if count >= _ENOUGH and t < thresholds.hopeless:
             break
-        if count > _ENOUGH and not evidence.works(rival, count):
+        if count > _ENOUGH and not evidence.works(alternative, count):
             break
     return _Outcome.UNDECIDED
