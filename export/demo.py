@@ -24,7 +24,7 @@ from edgewright.verify.benchmark import timing
 from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress, silent
 
-# No picture serves two ends. The samples are seeds 0 to 3.
+# No picture is in two splits. The samples are seeds 0 to 3.
 _SEEDS = {"calib": range(100, 196), "val": range(1000, 1400), "train": range(10_000, 11_200)}
 _EPOCHS = 7
 _NOTE = "about.txt"
@@ -32,11 +32,14 @@ _NOTE = "about.txt"
 
 @dataclass
 class Demo:
+    """What the demo made and measured."""
+
     report: Report
     float_fps: float
-    """Of the float model as it came, on the same engine and through the same code."""
+    """The speed of the float model as it came, on the same engine and through the same code."""
     speed_up: float
     picture: str
+    """The path of the annotated picture."""
 
 
 def demo(output: str | os.PathLike[str], retrain: bool = False, progress: Progress = silent) -> Demo:
@@ -52,20 +55,22 @@ def _fill(folder: Path, retrain: bool, progress: Progress) -> Demo:
     for split in progress(("calib", "val"), "Rendering pictures", 2):
         conveyor.write(folder / split, _SEEDS[split])
     report = convert(model, folder / "bundle", calib=folder / "calib", data=folder / "val", progress=progress)
-    bundle, detector = Bundle(report.bundle), Detector(report.bundle)
+    bundle = Bundle(report.bundle)
+    detector = Detector(report.bundle)
     frames = [read_picture(path) for path in sorted(calib_data.SAMPLES.glob("*.jpg"))]
     plain = bundle.pipeline(bundle.manifest.reference, report.targets[0].engine, Settings(), cached=False)
-    seconds = timing.time_in_turns({"float": timing.at_work(plain), "shipped": detector}, frames * 4, 9)
+    seconds = timing.time_in_turns({"float": timing.at_work(plain), "selected": detector}, frames * 4, 9)
     drawn = [detector(frame).draw(frame) for frame in frames]
     picture = folder / "detections.jpg"
     with new_file(picture) as draft:
         draft.write_bytes(cv2.imencode(".jpg", np.vstack((np.hstack(drawn[:2]), np.hstack(drawn[2:]))))[1])
-    return Demo(report, 1 / seconds["float"], seconds["float"] / seconds["shipped"], str(picture))
+    return Demo(report, 1 / seconds["float"], seconds["float"] / seconds["selected"], str(picture))
 
 
 def _mark(folder: Path) -> None:
     """Use only a new folder, or one that the demo has used before."""
-    note, text = folder / _NOTE, f"{conveyor.DESCRIPTION}\n".encode()
+    note = folder / _NOTE
+    text = f"{conveyor.DESCRIPTION}\n".encode()
     if not is_empty(folder) and not (note.is_file() and note.read_bytes() == text):
         raise InputError(f"{folder}: exists and is not the demo's, so it is left alone; choose another -o")
     with new_file(note) as draft:

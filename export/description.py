@@ -19,8 +19,10 @@ from edgewright.export.importers.external_data import nodes_of
 from edgewright.export.importers.onnx_file import MAX_BYTES, read_onnx
 from edgewright.export.importers.source import Source
 from edgewright.export.model.multi_stage import MultiStageModel
+from edgewright.export.model.one_graph import BaseModel, Model
 from edgewright.export.targets.lowering import refusals
 from edgewright.export.targets.profiles import TARGETS
+from edgewright.runtime.bundle.manifest import NETWORK
 from edgewright.runtime.errors import InputError
 from edgewright.verify.progress import silent
 from edgewright.verify.verdict.assumptions import assumed_sentence
@@ -30,72 +32,85 @@ _NOT_WEIGHTS = (onnx.TensorProto.INT64, onnx.TensorProto.BOOL, onnx.TensorProto.
 
 
 def describe_model(model: str | os.PathLike[str], overrides: Overrides | None = None) -> dict[str, Any]:
-    """An ONNX file is described even if `convert` would refuse it; `refused` then says why."""
-    path, overrides = Path(model), overrides or Overrides()
-    own = _load(path)
-    facts: dict[str, Any] = dict.fromkeys(("family", "input", "classes", "guessed", "assumed", "refused"))
+    """What `inspect` prints of a model: its graph, its spec, and for each target the reason if it refuses the model.
+
+    An ONNX file is described even if `convert` would refuse it; `refused` then says why.
+    """
+    path = Path(model)
+    overrides = overrides or Overrides()
+    onnx_file = _load(path)
+    facts: dict[str, Any] = {"path": str(path), "bytes": path.stat().st_size if path.is_file() else None}
+    if onnx_file is not None:
+        facts |= _file_facts(onnx_file, path, overrides.size)
     try:
         source = Source(path, overrides, [])
-        reference = source.reference(None, silent)[0]
+        reference, _ = source.reference(None, silent)
     except InputError as error:
-        if own is None:
+        if onnx_file is None:
             raise
-        facts["refused"] = str(error).removeprefix(f"{path}: ")
-        targets: dict[str, str | None] = dict.fromkeys(TARGETS, facts["refused"])
-    else:
-        spec = reference.spec
-        facts.update(family=source.family, input=str(spec.input), classes=spec.names, guessed=spec.guessed)
-        facts["assumed"] = assumed_sentence(spec, "a verdict")
-        if isinstance(reference, MultiStageModel):
-            return _hosted(path, reference) | facts
-        targets = refusals(reference.graph)
-        if own is None:
-            own = reference.graph.to_onnx()
-            own.producer_name = "a checkpoint, as edgewright exports it"
-    nodes = list(nodes_of(own.graph))
-    stored = {tensor.name for tensor in own.graph.initializer}
-    operators = Counter(f"{node.domain}.{node.op_type}".removeprefix("ai.onnx.").lstrip(".") for node in nodes)
-    return {
-        "path": str(path),
-        "bytes": path.stat().st_size if path.is_file() else None,
-        "producer": f"{own.producer_name} {own.producer_version}".strip(),
-        "opset": next((entry.version for entry in own.opset_import if entry.domain in ("", "ai.onnx")), None),
-        "inputs": [_value(value) for value in own.graph.input if value.name not in stored],
-        "outputs": [_value(value) for value in own.graph.output],
-        "operators": dict(operators.most_common()),
-        "parameters": _parameters(own.graph, nodes),
-        "multiply_adds": _multiply_adds(own, path, overrides.size),
-        **facts,
-        "targets": targets,
+        reason = str(error).removeprefix(f"{path}: ")
+        unknown = dict.fromkeys(("family", "input", "classes", "guessed", "assumed"))
+        return facts | unknown | {"refused": reason, "targets": dict.fromkeys(TARGETS, reason)}
+    if onnx_file is None:
+        facts |= _exported_facts(reference)
+    spec = reference.spec
+    return facts | {
+        "family": source.family,
+        "input": str(spec.input),
+        "classes": spec.names,
+        "guessed": spec.guessed,
+        "assumed": assumed_sentence(spec, "a verdict"),
+        "refused": None,
+        "targets": _refusals(reference),
     }
 
 
-def _hosted(path: Path, model: MultiStageModel) -> dict[str, Any]:
-    """All of its stages together, each run once."""
-    protos = {name: graph.to_onnx().graph for name, graph in model.stages.items()}
-
-    def ports(side: str) -> list[dict[str, Any]]:
-        return [
-            _value(x) | {"name": f"{name}: {x.name}"} for name, proto in protos.items() for x in getattr(proto, side)
-        ]
-
-    learnt = sum(_parameters(proto, list(proto.node)) for proto in protos.values())
+def _file_facts(model: onnx.ModelProto, path: Path, size: tuple[int, int] | None) -> dict[str, Any]:
+    """An ONNX file as it is, with its own decode and NMS."""
+    stored = {tensor.name for tensor in model.graph.initializer}
     return {
-        "path": str(path),
-        "bytes": path.stat().st_size if path.is_file() else None,
+        "producer": f"{model.producer_name} {model.producer_version}".strip(),
+        "opset": next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None),
+        "inputs": [_port(value) for value in model.graph.input if value.name not in stored],
+        "outputs": [_port(value) for value in model.graph.output],
+        "operators": dict(_operators(model.graph).most_common()),
+        "parameters": _parameters(model.graph),
+        "multiply_adds": _multiply_adds(model, path, size),
+    }
+
+
+def _exported_facts(model: BaseModel) -> dict[str, Any]:
+    """A checkpoint's graphs all together, each run once. A classical detector has none."""
+    graphs = {part.stage: part.graph() for part in model.parts}
+    inputs, outputs = [], []
+    operators: Counter[str] = Counter()
+    parameters = sum(array.size for array in model.arrays.values())
+    for stage, graph in graphs.items():
+        proto = graph.to_onnx().graph
+        prefix = "" if stage == NETWORK else f"{stage}: "
+        inputs += [_port(value, prefix) for value in proto.input]
+        outputs += [_port(value, prefix) for value in proto.output]
+        operators += _operators(proto)
+        parameters += _parameters(proto)
+    return {
         "producer": "a checkpoint, as edgewright exports it",
-        "opset": next((graph.opset for graph in model.stages.values()), None),
-        "inputs": ports("input"),
-        "outputs": ports("output"),
-        "operators": dict(Counter(node.op_type for proto in protos.values() for node in proto.node).most_common()),
-        "parameters": learnt + sum(table.size for table in model.tables.values()),
-        "multiply_adds": sum(sum(graph.multiply_adds().values()) for graph in model.stages.values()) or None,
-        "targets": {name: refusal(model, target) for name, target in TARGETS.items()},
+        "opset": next((graph.opset for graph in graphs.values()), None),
+        "inputs": inputs,
+        "outputs": outputs,
+        "operators": dict(operators.most_common()),
+        "parameters": parameters,
+        "multiply_adds": sum(sum(graph.multiply_adds().values()) for graph in graphs.values()) or None,
     }
+
+
+def _refusals(model: Model | MultiStageModel) -> dict[str, str | None]:
+    if isinstance(model, MultiStageModel):
+        return {name: refusal(model, target) for name, target in TARGETS.items()}
+    return refusals(model.graph)
 
 
 def _load(path: Path) -> onnx.ModelProto | None:
-    """None for what is not ONNX."""
+    """The file without its external weights, or None if it is not ONNX."""
     if path.is_file() and not is_checkpoint(path) and path.stat().st_size <= MAX_BYTES:
         with suppress(Exception):  # Protobuf's errors share no narrower base.
             model = onnx.load(path, format="protobuf", load_external_data=False)
@@ -103,7 +118,13 @@ def _load(path: Path) -> onnx.ModelProto | None:
     return None
 
 
-def _parameters(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> int:
+def _operators(graph: onnx.GraphProto) -> Counter[str]:
+    """How often each occurs. One that is not standard has its domain in front."""
+    return Counter(f"{node.domain}.{node.op_type}".removeprefix("ai.onnx.").lstrip(".") for node in nodes_of(graph))
+
+
+def _parameters(graph: onnx.GraphProto) -> int:
+    nodes = list(nodes_of(graph))
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     tensors.update({node.output[0]: a.t for node in nodes for a in node.attribute if a.HasField("t") and node.output})
     # A table that only arithmetic reads is a grid or the anchors of the decode, and was not learned.
@@ -115,15 +136,16 @@ def _parameters(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> int:
     )
 
 
-def _value(value: onnx.ValueInfoProto) -> dict[str, Any]:
+def _port(value: onnx.ValueInfoProto, prefix: str = "") -> dict[str, Any]:
     tensor = value.type.tensor_type
     kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
     shape = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in tensor.shape.dim]
-    return {"name": value.name, "type": {"float": "float32", "double": "float64"}.get(kind, kind), "shape": shape}
+    kind = {"float": "float32", "double": "float64"}.get(kind, kind)
+    return {"name": prefix + value.name, "type": kind, "shape": shape}
 
 
 def _multiply_adds(model: onnx.ModelProto, path: Path, size: tuple[int, int] | None) -> int | None:
-    """For one picture. None if a layer's size cannot be told."""
+    """The work for one picture, or None if a layer's size cannot be told."""
 
     def as_it_is() -> Graph:
         graph = Graph.from_onnx(model)
@@ -132,7 +154,7 @@ def _multiply_adds(model: onnx.ModelProto, path: Path, size: tuple[int, int] | N
 
     # Shapes that the graph computes are known only once it is simplified.
     for make in (as_it_is, lambda: read_onnx(path, size)[0]):
-        with suppress(Exception):  # Nor do those of shape inference.
+        with suppress(Exception):  # The errors of shape inference share no narrower base.
             work = make().multiply_adds().values()
             if min(work, default=1) > 0:
                 return sum(work)

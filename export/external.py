@@ -37,11 +37,11 @@ def verify_engine(
     progress: Progress = silent,
 ) -> Report:
     """Judge and time an engine against the model that it was made from. Nothing is written but `report`."""
-    candidate = EngineUnderTest(Path(engine), max_drop, runtime, pixels, report, report_pictures)
+    external = EngineUnderTest(Path(engine), max_drop, runtime, pixels, report, report_pictures)
     dataset = open_dataset(data, split)
     source = Source(Path(reference), overrides or Overrides(), [dataset], classes)
     if source.multi_stage:
-        raise InputError(f"{reference}: a program on the host runs it, so no single engine can stand for it")
+        raise InputError(f"{reference}: a multi-stage detector, so no single engine can stand for it")
     dataset = relabel(dataset, source.names, source.kept_names)
     model, how = source.reference(dataset, progress, calibrating=False)
     made = {"edgewright": version("edgewright"), "model": source.path.name, "model_sha256": source.digest}
@@ -50,4 +50,5 @@ def verify_engine(
         stored = draft.add_reference(model, dataset, dataset.notes)
         bundle = draft.open(Manifest(model.spec, stored, (), source.names, None, max_drop, made, {}))
         dataset.notes.insert(0, f"reference's {how}")
-        return candidate.against(bundle, dataset, progress, None if is_checkpoint(source.path) else source.path)
+        onnx_file = None if is_checkpoint(source.path) else source.path
+        return external.against(bundle, dataset, progress, onnx_file)

@@ -19,14 +19,16 @@ from edgewright.verify.progress import Progress
 
 # No set takes more than this, nor more than a quarter of the disk's free space.
 _MAX_BYTES = 16 * 2**30
-# A picture of more pixels is held at the model's size.
+# A picture of more pixels is cached at the model's size.
 _LARGE = 2**19
 
 _Readers = dict[Key, Callable[[], np.ndarray]]
 
 
 @dataclass(frozen=True)
-class _Held(Dataset):
+class _Cached(Dataset):
+    """A dataset that reads from the cache the frames that are there, and decodes the others."""
+
     readers: _Readers = field(default_factory=dict, repr=False)
 
     def uncropped(self) -> Iterator[np.ndarray]:
@@ -39,21 +41,24 @@ class FrameCache:
 
     def __init__(self, folder: Path, progress: Progress) -> None:
         self._file: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._folder, self._progress = folder, progress
-        self._given: list[_Readers] = []
+        self._folder = folder
+        self._progress = progress
+        self._readers: list[_Readers] = []
 
     def close(self) -> None:
-        """From now on, the datasets that it gave decode their frames again."""
-        for readers in self._given:
+        """Free the file. From now on, the datasets that it gave decode their frames again."""
+        for readers in self._readers:
             readers.clear()
         self._file.close()
 
     def videos(self, dataset: Dataset) -> Dataset:
-        """The dataset, with the frames of its videos held as they are, if there is room for them all."""
-        filmed = Dataset(dataset.path, [item for item in dataset.items if item.frame_number is not None])
-        if not filmed or next(filmed.frames(1)).nbytes * len(filmed) > self._room():
+        """The dataset, with the frames of its videos cached as they are, if there is room for them all."""
+        from_videos = Dataset(dataset.path, [item for item in dataset.items if item.frame_number is not None])
+        if not from_videos or next(from_videos.frames(1)).nbytes * len(from_videos) > self._room():
             return dataset
-        return self._held(dataset, filmed, self._progress(filmed.uncropped(), "Reading the video", len(filmed)))
+        return self._cached(
+            dataset, from_videos, self._progress(from_videos.uncropped(), "Reading the video", len(from_videos))
+        )
 
     def resized(self, dataset: Dataset, spec: Spec) -> tuple[Dataset, list[tuple[int, int]]]:
         """The pictures, large ones with just the pixels that the model sees; and the width and height that each had."""
@@ -71,14 +76,15 @@ class FrameCache:
             return small[0]
 
         frames = self._progress(map(resize, dataset.frames()), "Resizing pictures", len(dataset))
-        return self._held(replace(dataset, aspect=None), dataset, frames), sizes
+        return self._cached(replace(dataset, aspect=None), dataset, frames), sizes
 
     def _room(self) -> int:
         return min(_MAX_BYTES, shutil.disk_usage(self._folder).free // 4)
 
-    def _held(self, dataset: Dataset, part: Dataset, frames: Iterable[np.ndarray]) -> Dataset:
+    def _cached(self, dataset: Dataset, part: Dataset, frames: Iterable[np.ndarray]) -> Dataset:
+        """The dataset, with `frames` stored for the items of `part`, as far as there is room."""
         readers: _Readers = {}
-        self._given.append(readers)
+        self._readers.append(readers)
         end = self._file.seek(0, os.SEEK_END) + self._room()
         for frame, item in zip(frames, part.items):
             readers[item.key] = self._put(frame)
@@ -86,13 +92,15 @@ class FrameCache:
             if self._file.seek(0, os.SEEK_END) > end:
                 break
         self._file.flush()
-        return _Held(**{one.name: getattr(dataset, one.name) for one in fields(Dataset)}, readers=readers)
+        return _Cached(**{one.name: getattr(dataset, one.name) for one in fields(Dataset)}, readers=readers)
 
     def _put(self, frame: np.ndarray) -> Callable[[], np.ndarray]:
+        """Append a frame to the file, and return a function that reads it back."""
         shape, offset = frame.shape, self._file.seek(0, os.SEEK_END)
         self._file.write(np.ascontiguousarray(frame).data)
         return lambda: np.asarray(np.memmap(self._file, np.uint8, "c", offset, shape))
 
 
 def frame_sizes(pictures: Dataset) -> list[tuple[int, int]]:
+    """The width and height of each picture, for as many as calibration may use."""
     return [(frame.shape[1], frame.shape[0]) for frame in pictures.frames(MAX_CALIBRATION)]

@@ -13,10 +13,10 @@ from edgewright.verify.progress import Progress
 from edgewright.verify.verdict import duplicates
 
 MAX_CALIBRATION = 300
-ENOUGH = 64
+_ENOUGH = 64
 # At most this many of a large folder are even looked at.
 _MAX_SURVEYED = 4000
-# When one set has to serve both ends, calibration gets a third of it, up to this.
+# When one set has to give both kinds of picture, calibration gets a third of it, up to this.
 _MAX_BORROWED = 128
 # Multiply-adds. A model of more gets fewer pictures in proportion, so that its conversion takes no longer.
 _SMALL_MODEL = 3e9
@@ -44,15 +44,15 @@ def split_pictures(
     if len(pool) > _MAX_SURVEYED:
         pool = pool.subset(random.choice(len(pool), _MAX_SURVEYED, replace=False))
     judged = data or pool
-    small = pool.thumbnails(progress)
-    shared = thumbnails.among(small, judged.thumbnails(progress))
-    chosen = _varied(small, np.flatnonzero(~shared), MAX_CALIBRATION, random)
-    if len(chosen) < ENOUGH and shared.any():
+    previews = pool.thumbnails(progress)
+    shared = thumbnails.among(previews, judged.thumbnails(progress))
+    chosen = _varied(previews, np.flatnonzero(~shared), MAX_CALIBRATION, random)
+    if len(chosen) < _ENOUGH and shared.any():
         borrowed = _third_of(pool, shared, random)
-        scenery = _is_scenery(pool.subset(borrowed), judged, progress)
-        if chosen or not scenery.all():
-            borrowed = borrowed[~scenery]
-        chosen += _varied(small, borrowed, _MAX_BORROWED - len(chosen), random)
+        empty_scene = _is_empty_scene(pool.subset(borrowed), judged, progress)
+        if chosen or not empty_scene.all():
+            borrowed = borrowed[~empty_scene]
+        chosen += _varied(previews, borrowed, _MAX_BORROWED - len(chosen), random)
     calibration = pool.subset(chosen)
     arrays = duplicates.calibration_arrays(calibration, progress)
     validation = judged.subset(np.flatnonzero(~duplicates.seen_in(arrays, judged, progress)))
@@ -64,8 +64,8 @@ def split_pictures(
         notes.append(f"the pictures were split: {len(chosen)} calibrate, and {len(validation)} others give the verdict")
     elif shared.any():
         notes.append(f"{shared.sum()} calibration pictures were left out, because the verdict uses them")
-    if len(chosen) < ENOUGH:
-        notes.append(f"only {len(chosen)} different calibration pictures; INT8 is safer with {ENOUGH} or more")
+    if len(chosen) < _ENOUGH:
+        notes.append(f"only {len(chosen)} different calibration pictures; INT8 is safer with {_ENOUGH} or more")
     return Split(calibration, validation, arrays, notes)
 
 
@@ -91,7 +91,7 @@ def _third_of(pool: Dataset, allowed: np.ndarray, random: np.random.Generator) -
     return np.flatnonzero(allowed & np.isin(groups, order[: max(1, len(order) // 3)]))
 
 
-def _is_scenery(borrowed: Dataset, judged: Dataset, progress: Progress) -> np.ndarray:
+def _is_empty_scene(borrowed: Dataset, judged: Dataset, progress: Progress) -> np.ndarray:
     """Which of the borrowed frames are seen again in the video that stays with the verdict.
 
     A fixed camera shows its empty scene again and again. To calibrate on it would cost the verdict all those blocks.
@@ -102,14 +102,14 @@ def _is_scenery(borrowed: Dataset, judged: Dataset, progress: Progress) -> np.nd
     return thumbnails.fingerprinted(borrowed.thumbnails(progress), known, filmed=True)
 
 
-def _varied(small: np.ndarray, allowed: np.ndarray, count: int, random: np.random.Generator) -> list[int]:
+def _varied(previews: np.ndarray, allowed: np.ndarray, count: int, random: np.random.Generator) -> list[int]:
     """Draw pictures with odds that grow with their thumbnails' distance from those drawn. Copies are never drawn."""
-    small = small[allowed]
+    previews = previews[allowed]
     distance = np.full(len(allowed), 255.0)
     chosen: list[int] = []
     while len(chosen) < count and distance.any():
         index = random.choice(len(allowed), p=distance / distance.sum())
         chosen.append(int(allowed[index]))
-        distance = np.minimum(distance, np.abs(small.astype(np.int16) - small[index]).mean(1))
-        distance[thumbnails.alike(small[index], small)] = 0
+        distance = np.minimum(distance, np.abs(previews.astype(np.int16) - previews[index]).mean(1))
+        distance[thumbnails.alike(previews[index], previews)] = 0
     return chosen

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from edgewright.export.calibration.pictures import MAX_CALIBRATION, picture_budget
@@ -19,7 +21,8 @@ class _Reservoir:
     """An even sample of all the rows that it is shown, in bounded memory."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, random: np.random.Generator) -> None:
-        self._batch, self._random = shape[0], random
+        self._batch = shape[0]
+        self._random = random
         self._room = shape[0] * min(max(1, _MAX_BYTES // int(np.prod(shape) * dtype.itemsize)), _MAX_RUNS)
         self._rows: list[np.ndarray] = []
         self._seen = 0
@@ -33,13 +36,14 @@ class _Reservoir:
                 self._rows[place] = row.copy()
 
     def batches(self) -> list[np.ndarray]:
-        """In a random order, so that the first few stand for all. Rows come again to fill the last one."""
-        order = np.resize(self._random.permutation(len(self._rows)), (-(-len(self._rows) // self._batch), self._batch))
+        """The rows as batches, shuffled so that the first few stand for all. Rows are repeated to fill the last."""
+        count = math.ceil(len(self._rows) / self._batch)
+        order = np.resize(self._random.permutation(len(self._rows)), (count, self._batch))
         return [np.stack([self._rows[index] for index in batch]) for batch in order]
 
 
 def recorded(model: MultiStageModel, pictures: Dataset, progress: Progress) -> dict[str, list[np.ndarray]]:
-    """Inputs for each stage. One that no picture reaches has none."""
+    """Run the detector, and keep a sample of each stage's inputs. One that is never reached has none."""
     random = np.random.default_rng(0)
     kept = {name: _Reservoir(*graph.inputs[graph.input], random) for name, graph in model.stages.items()}
     work = sum(sum(graph.multiply_adds().values()) for graph in model.stages.values())

@@ -35,14 +35,17 @@ def compare(
     log: Callable[[str], None] = lambda line: None,
 ) -> Standings:
     """Compare architectures, model files and bundles, with the work kept in `output`. The options are the command's."""
-    chosen = find_target(target or "cpu")
-    Options(data=data, targets=[target or "cpu"], precision=precision, max_drop=max_drop)
+    converted_for = target or "cpu"
+    chosen = find_target(converted_for)
+    # This refuses wrong options before any work is done.
+    Options(data=data, targets=[converted_for], precision=precision, max_drop=max_drop)
     with claimed(Path(output)):
-        contest = Contest(entries, data, output, split=split, target=target and chosen.name, progress=progress, log=log)
+        asked_for = chosen.name if target else None
+        contest = Contest(entries, data, output, split=split, target=asked_for, progress=progress, log=log)
         converting = {"calib": calib, "data": data, "split": split, "precision": precision, "max_drop": max_drop}
         training = {"epochs": epochs, "minutes": minutes, "size": size, "pretrained": pretrained, "seed": seed}
-        maker = Maker(contest, target or "cpu", converting | {"seed": seed}, training, progress, log)
-        # What can be refused at once is, before the first hour of training.
+        maker = Maker(contest, converted_for, converting | {"seed": seed}, training, progress, log)
+        # All entries are planned first, so that a wrong one is refused before hours of training.
         jobs = []
         for entry in contest.entries:
             with contest.trying(entry):

@@ -32,6 +32,8 @@ _FILE = re.compile(r".*([/\\].*|\.(onnx|safetensors|pth?|ckpt|weights|cfg|pkl|pd
 
 
 class Maker:
+    """Trains and converts entries, with the options `training` and `converting`. Finished work is not done again."""
+
     def __init__(
         self,
         contest: Contest,
@@ -41,14 +43,17 @@ class Maker:
         progress: Progress,
         log: Callable[[str], None],
     ) -> None:
-        self._contest, self._target, self._converting, self._training = contest, target, converting, training
-        self._progress, self._log = progress, log
+        self._contest = contest
+        self._target = target
+        self._converting = converting
+        self._training = training
+        self._progress = progress
+        self._log = log
         pictures = open_dataset(converting["calib"] or converting["data"], calibration=True)
         limits = [converting[name] for name in ("precision", "max_drop", "seed")]
-        self._circumstances = key(
-            *(version("edgewright"), this_device().key, Path(target).is_file() and _digest(Path(target)), target),
-            *(limits, fingerprint(contest.dataset), fingerprint(pictures)),
-        )
+        profile = _digest(Path(target)) if Path(target).is_file() else None
+        datasets = fingerprint(contest.dataset), fingerprint(pictures)
+        self._conversion_key = key(version("edgewright"), this_device().key, profile, target, limits, *datasets)
 
     def plan(self, entry: Entry) -> Callable[[], None]:
         """The job that gives the entry its bundle."""
@@ -70,13 +75,14 @@ class Maker:
 
     @cached_property
     def _training_pictures(self) -> str:
-        """Their fingerprint. None of them is scored on."""
+        """The fingerprint of the pictures that training uses, which are left out of the scoring."""
         from edgewright.models.training import splits
 
         contest = self._contest
         usable, own_val, _ = splits.usable_pictures(Path(self._converting["data"]))
         paths = [item.path for item in usable.items]
-        trained, choosing = set(paths[: len(paths) - own_val]), set(paths[len(paths) - own_val :])
+        first_val = len(paths) - own_val
+        trained, choosing = set(paths[:first_val]), set(paths[first_val:])
         seen = np.array([item.path in trained for item in contest.dataset.items])
         if seen.all():
             raise InputError(f"{usable.path}: needs a train split to train on, and a val or test split to score on")
@@ -88,7 +94,8 @@ class Maker:
     def _trained(self, entry: Entry, arch: str, step: str) -> Path:
         from edgewright.models.training import train
 
-        ledger, folder = self._contest.ledger, self._place("runs", entry, step)
+        ledger = self._contest.ledger
+        folder = self._place("runs", entry, step)
         if not (ledger.get(step) and (folder / _BEST).is_file()):
             self._log(f"{entry.name}: training")
             watchers: dict[str, Any] = {"progress": self._progress, "log": self._log}
@@ -97,7 +104,8 @@ class Maker:
         return folder / _BEST
 
     def _convert(self, entry: Entry, model: Path) -> None:
-        ledger, step = self._contest.ledger, key(_digest(model), self._circumstances)
+        ledger = self._contest.ledger
+        step = key(_digest(model), self._conversion_key)
         folder = self._place("bundles", entry, step)
         if not (ledger.get(step) and folder.exists()):
             self._log(f"{entry.name}: converting")
@@ -105,8 +113,8 @@ class Maker:
             ledger.add(step, [asdict(result) for result in (*report.targets, *report.rejected, *report.also)])
         entry.bundle = str(folder)
         if not find_target(self._target).here:
-            shipped, *others = (Result(**result) for result in ledger.get(step))
-            describe(entry, Bundle(folder), shipped, others)
+            selected, *others = (Result(**result) for result in ledger.get(step))
+            describe(entry, Bundle(folder), selected, others)
 
     def _place(self, kind: str, entry: Entry, step: str) -> Path:
         name = re.sub(r"[^\w.-]+", "-", Path(entry.name).name, flags=re.ASCII).strip(".-")[:60]
@@ -114,7 +122,7 @@ class Maker:
 
 
 def _digest(path: Path) -> str:
-    """Of a file, of the files in a folder, or of a name to download."""
+    """A hash of a file, of the files in a folder, or of a name to download."""
     digest = hashlib.sha256(b"" if path.exists() else ascii(path.as_posix()).encode())
     # Darknet's weights are nothing without the cfg beside them.
     pair = [path.with_suffix(".cfg"), path] if path.suffix == ".weights" else [path]

@@ -1,4 +1,4 @@
-"""Files for what people deploy on. Each kind is a module whose `files` gives them."""
+"""Deployment files for Triton, DeepStream and the DLA. Each kind is a module whose `files` makes them."""
 
 from __future__ import annotations
 
@@ -29,5 +29,7 @@ def check(kinds: Sequence[str], targets: list[Target], with_fp16: bool) -> None:
 
 
 def applies(kind: str, target: Target) -> bool:
-    has_dla = target.dla and target.tensorrt <= dla.LAST_RELEASE and "fp16" in target.precisions
-    return has_dla if kind == "dla" else bool(target.tensorrt)
+    """Whether the target can have this kind of deployment files."""
+    if kind == "dla":
+        return target.dla and target.tensorrt <= dla.LAST_RELEASE and "fp16" in target.precisions
+    return bool(target.tensorrt)

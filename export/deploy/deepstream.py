@@ -44,7 +44,8 @@ nms-iou-threshold={iou}
 
 
 def files(job: Job) -> DeploymentFiles:
-    target, spec = job.candidates.target, job.model.spec
+    """The config, the labels, the graph, and the script that builds its plan."""
+    target, spec = job.builder.target, job.model.spec
     width, height = job.model.windows[0]
     # nvinfer pads with black, and has no area or cubic filter on every platform.
     spec = replace(spec, input=replace(spec.input, width=width, height=height, fill=0, interpolation="linear"))
@@ -64,7 +65,9 @@ def files(job: Job) -> DeploymentFiles:
 
 
 def _for_parser(source: Graph, spec: Spec) -> Graph:
-    graph, given = source.copy(), spec.input
+    """The graph with the input that nvinfer feeds and the two outputs that the parser reads."""
+    graph = source.copy()
+    given = spec.input
     rows = all_rows(graph, spec)
     count = min(len(rows), TOP_ROWS)
     top = best_rows(rows, graph.constant([count], np.int64))
@@ -89,7 +92,8 @@ def _for_parser(source: Graph, spec: Spec) -> Graph:
 
 def _as_parsed(source: Graph, spec: Spec) -> Graph:
     """What the parser makes of the outputs, for the runtime to judge."""
-    graph, given = source.copy(), spec.input
+    graph = source.copy()
+    given = spec.input
     found = Traced(graph, "NMS", graph.shapes()["NMS"]).reshape(1, -1, 7)
     xyxy = found[:, :, 3:] * np.array([given.width, given.height] * 2)
     rows: Any = np.concatenate((xyxy, found[:, :, 2:3], found[:, :, 1:2]), 2)

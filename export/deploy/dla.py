@@ -13,38 +13,54 @@ from edgewright.export.graph.half import peaks
 from edgewright.export.model.one_graph import Model
 
 LAST_RELEASE = (10, 7)
+"""The last TensorRT that can build for a DLA."""
 
 
 def files(job: Job) -> DeploymentFiles:
-    """In INT8 if that passes in simulation, and otherwise in FP16."""
-    candidates, half, refused = job.candidates, job.made["fp16"].model, []
-    if "int8" in job.made and (rounded := job.made["int8"].rounded):
-        graph, scales = _without_pairs(rounded.graph)
-        measured = peaks(graph, candidates.inputs(rounded))
-        scales = {name: scales.get(name, max(float(peak), 1e-6) / 127) for name, peak in measured.items()}
-        model = candidates.lowered(replace(rounded, graph=graph, exact=half.exact))
-        result = job.simulate(replace(model, graph=_rounded_everywhere(graph, scales)), "int8")
-        if result.verdict in ("pass", "unverified"):
-            major, minor = candidates.target.tensorrt
-            lines = [f"TRT-{major}{minor:0{1 + (major > 9)}}00-EntropyCalibration2"]
-            lines += [f"{name}: {struct.pack('>f', scale).hex()}" for name, scale in scales.items()]
-            contents = _parcel(job, model, "int8")
-            return DeploymentFiles({**contents, "calibration.cache": "\n".join([*lines, ""])}, result)
-        refused = [f"INT8 is left out, since with every tensor rounded, as on a DLA, {result.reasons[0]}"]
-    model = candidates.lowered(half)
+    """The graph and its build script: in INT8 if that passes in simulation, and otherwise in FP16."""
+    half = job.candidates["fp16"].model
+    reasons = []
+    if "int8" in job.candidates and (quantised := job.candidates["int8"].rounded):
+        int8 = _int8_files(job, replace(quantised, exact=half.exact))
+        if int8.result.verdict in ("pass", "unverified"):
+            return int8
+        reasons.append(f"INT8 is left out, since with every tensor rounded, as on a DLA, {int8.result.reasons[0]}")
+    model = job.builder.lowered(half)
     result = job.simulate(model, "fp16")
-    return DeploymentFiles(_parcel(job, model, "fp16"), replace(result, reasons=[*result.reasons, *refused]))
+    return DeploymentFiles(_graph_and_script(job, model, "fp16"), replace(result, reasons=[*result.reasons, *reasons]))
 
 
-def _parcel(job: Job, model: Model, precision: str) -> dict[str, bytes | str]:
-    build = trtexec(job.candidates.target, precision, model.exact, "model.onnx", "model.plan", dla=True)
-    build += " --calib=calibration.cache" * (precision == "int8")
+def _int8_files(job: Job, quantised: Model) -> DeploymentFiles:
+    """A tensor keeps the quantiser's scale if it has one. Any other gets the scale of its peak."""
+    graph, scales = _without_qdq(quantised.graph)
+    measured = peaks(graph, job.builder.inputs(quantised))
+    scales = {name: scales.get(name, max(float(peak), 1e-6) / 127) for name, peak in measured.items()}
+    model = job.builder.lowered(replace(quantised, graph=graph))
+    result = job.simulate(replace(model, graph=_rounded_everywhere(graph, scales)), "int8")
+    cache = _calibration_cache(job.builder.target.tensorrt, scales)
+    return DeploymentFiles({**_graph_and_script(job, model, "int8"), "calibration.cache": cache}, result)
+
+
+def _calibration_cache(tensorrt: tuple[int, ...], scales: dict[str, float]) -> str:
+    major, minor = tensorrt
+    # TensorRT 8.5 numbers itself 8500, and 10.3 numbers itself 100300.
+    version = f"{major}{minor:02}00" if major >= 10 else f"{major}{minor}00"
+    lines = [f"TRT-{version}-EntropyCalibration2"]
+    lines += [f"{name}: {struct.pack('>f', scale).hex()}" for name, scale in scales.items()]
+    return "\n".join([*lines, ""])
+
+
+def _graph_and_script(job: Job, model: Model, precision: str) -> dict[str, bytes | str]:
+    build = trtexec(job.builder.target, precision, model.exact, "model.onnx", "model.plan", dla=True)
+    if precision == "int8":
+        build += " --calib=calibration.cache"
     return {"build.sh": script(build), "model.onnx": model.graph_for(model.windows[0]).to_bytes()}
 
 
-def _without_pairs(source: Graph) -> tuple[Graph, dict[str, float]]:
+def _without_qdq(source: Graph) -> tuple[Graph, dict[str, float]]:
     """The float graph with the rounded weights, and the scale of each tensor that had a Q."""
-    graph, scales = source.copy(), {}
+    graph = source.copy()
+    scales = {}
     producers = graph.producers()
     for node in [node for node in graph.nodes if node.op == "DequantizeLinear"]:
         codes, scale = graph.constants.get(node.inputs[0]), graph.constants[node.inputs[1]]

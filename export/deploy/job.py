@@ -1,4 +1,4 @@
-"""What every hand-over starts from and gives, and the `trtexec` line that they share."""
+"""What each kind of deployment files is made from, and the `trtexec` line and the script that they share."""
 
 from __future__ import annotations
 
@@ -14,47 +14,57 @@ from edgewright.runtime.bundle.result import Result
 
 
 class Job(NamedTuple):
-    candidates: OneGraphBuilder
-    made: Mapping[str, Candidate]
+    """What `convert` has made for one target."""
+
+    builder: OneGraphBuilder
+    candidates: Mapping[str, Candidate]
     """By precision."""
     precision: str
     model: Model
-    """The target's choice, still ending in logits."""
-    shipped: Result
+    """The selected candidate, still ending in logits."""
+    result: Result
+    """The selected candidate's."""
     simulate: Callable[[Model, str], Result]
     """Judges a model, of a precision, against the reference."""
 
     @property
     def graph(self) -> Graph:
-        """As the target takes it: for the camera's shape, if there is one."""
-        return self.candidates.lowered(self.model).graph_for(self.model.windows[0])
+        """The selected graph as the target takes it: for the camera's shape, if there is one."""
+        return self.builder.lowered(self.model).graph_for(self.model.windows[0])
 
 
 class DeploymentFiles(NamedTuple):
+    """The content of each file by its path, and how the graph among them fared in simulation."""
+
     files: dict[str, bytes | str]
     result: Result
 
 
 def trtexec(target: Target, precision: str, exact: tuple[str, ...], graph: str, plan: str, dla: bool = False) -> str:
-    words = [f"--onnx={graph}", f"--saveEngine={plan}", *["--useDLACore=0", "--allowGPUFallback"] * dla]
-    typed = target.tensorrt >= (10, 0) and not dla
-    if typed:
-        # From 11 there is no other way.
-        words += ["--stronglyTyped"] * (target.tensorrt < (11, 0))
+    """The command that builds the file `plan` from the file `graph`. `exact` names the nodes that must stay FP32."""
+    words = [f"--onnx={graph}", f"--saveEngine={plan}"]
+    if dla:
+        words += ["--useDLACore=0", "--allowGPUFallback"]
+    if target.tensorrt >= (10, 0) and not dla:
+        # From TensorRT 11, every network is strongly typed.
+        if target.tensorrt < (11, 0):
+            words.append("--stronglyTyped")
     else:
         words += {"int8": ["--int8", "--fp16"], "fp16": ["--fp16"], "fp32": []}[precision]
-    if not typed and exact and target.tensorrt >= (8, 5):
-        words += ["--precisionConstraints=prefer", "--layerPrecisions=" + ",".join(f"{x}:fp32" for x in exact)]
-    # 8.2 allows itself only 16 MB.
-    return f"trtexec {shlex.join(words + ['--workspace=1024'] * (target.tensorrt < (8, 5)))}"
+        if exact and target.tensorrt >= (8, 5):
+            words += ["--precisionConstraints=prefer", "--layerPrecisions=" + ",".join(f"{x}:fp32" for x in exact)]
+    # TensorRT 8.2 allows itself only 16 MB by default.
+    if target.tensorrt < (8, 5):
+        words.append("--workspace=1024")
+    return f"trtexec {shlex.join(words)}"
 
 
 def script(*commands: str) -> str:
-    """JetPack keeps trtexec off the PATH."""
+    """A shell script that runs the commands in its own folder. It finds trtexec, which JetPack keeps off the PATH."""
     start = ["#!/bin/sh", "# Run this on the device.", "set -e", 'cd "$(dirname "$0")"']
     return "\n".join([*start, 'PATH="$PATH:/usr/src/tensorrt/bin"', *commands, ""])
 
 
 def labels(model: Model) -> str:
-    """One a line. DeepStream would split a name at a semicolon."""
+    """The class names, one a line. Semicolons become commas, since DeepStream would split a name there."""
     return "".join(" ".join(name.replace(";", ",").split()) + "\n" for name in model.spec.names)

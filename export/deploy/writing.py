@@ -25,9 +25,11 @@ def with_deployment_files(
     # The graphs of a multi-stage detector are of no use without their host program.
     if not isinstance(builder, OneGraphBuilder):
         return selection
-    variant, by_precision = chosen.variant, {entry.variant.precision: entry.candidate for entry in entries.full_size}
+    variant = chosen.variant
+    by_precision = {entry.variant.precision: entry.candidate for entry in entries.full_size}
     line = trtexec(target, variant.precision, variant.exact, variant.graphs[0].path, "model.plan")
-    results, notes = [], [f"{target.name}: for a plan without edgewright, run in the bundle: {line}"]
+    results = []
+    notes = [f"{target.name}: for a plan without edgewright, run in the bundle: {line}"]
     for kind in dict.fromkeys(kind for kind in kinds if deploy.applies(kind, target)):
         folder = f"{folder_of(target)}/{kind}"
         blank = replace(unjudged(judge.bundle, variant, kind), identity=folder)

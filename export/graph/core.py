@@ -13,12 +13,14 @@ from onnx import helper, numpy_helper
 
 Shape = tuple[Any, ...]
 """None stands for a size that is left open."""
-# No list of sizes or axes is longer.
+# A constant of more values is a weight, since no list of sizes or axes is so long.
 _LARGE = 4096
 
 
 @dataclass(eq=False)
 class Node:
+    """One operator. It names its tensors, and an input that is left out has the empty name."""
+
     op: str
     inputs: list[str]
     outputs: list[str]
@@ -26,11 +28,17 @@ class Node:
 
     @property
     def output(self) -> str:
+        """The first output, after which the node is named."""
         return self.outputs[0]
 
 
 @dataclass
 class Graph:
+    """Nodes in the order in which they run, their constants, and the shape and type of each input.
+
+    `serial` numbers the names that `fresh` makes.
+    """
+
     nodes: list[Node]
     constants: dict[str, np.ndarray]
     inputs: dict[str, tuple[Shape, np.dtype]]
@@ -40,6 +48,7 @@ class Graph:
 
     @classmethod
     def from_onnx(cls, model: onnx.ModelProto) -> Graph:
+        """The graph of an ONNX model. Constant nodes become constants."""
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         nodes = []
         for proto in model.graph.node:
@@ -85,6 +94,7 @@ class Graph:
         return model
 
     def to_bytes(self) -> bytes:
+        """The content of its ONNX file."""
         return self.to_onnx().SerializeToString()
 
     def copy(self) -> Graph:
@@ -102,30 +112,37 @@ class Graph:
 
     @property
     def input(self) -> str:
+        """The name of the first input."""
         return next(iter(self.inputs))
 
     def with_input_shape(self, shape: Shape) -> Graph:
+        """A copy whose one input has this shape. No node is changed."""
         other = self.copy()
         other.inputs = {self.input: (shape, self.inputs[self.input][1])}
         return other
 
     def with_open_size(self) -> Graph:
-        """A picture's graph then takes each window. A stage with rows of crops or features has just one shape."""
+        """A copy that takes a picture of any size. A stage that reads rows of crops or features keeps its shape."""
         shape, dtype = self.inputs[self.input]
-        return self.with_input_shape((1, None, None, 3) if shape[0] == 1 and dtype == np.uint8 else shape)
+        takes_picture = shape[0] == 1 and dtype == np.uint8
+        return self.with_input_shape((1, None, None, 3) if takes_picture else shape)
 
     def shapes(self) -> dict[str, Shape]:
+        """The inferred shape of each tensor that is not a constant. An unknown size is 0."""
         graph = self._outline().graph
         return {value.name: _shape(value) for value in (*graph.input, *graph.value_info, *graph.output)}
 
     def types(self) -> dict[str, np.dtype]:
+        """The inferred type of each tensor that is not a constant."""
         graph = self._outline().graph
         return {value.name: _dtype(value) for value in (*graph.input, *graph.value_info, *graph.output)}
 
     def producers(self) -> dict[str, Node]:
+        """For each tensor, the node that writes it."""
         return {name: node for node in self.nodes for name in node.outputs}
 
     def consumers(self) -> dict[str, list[Node]]:
+        """For each tensor, the nodes that read it. One that nothing reads gives an empty list."""
         users = defaultdict(list)
         for node in self.nodes:
             for name in dict.fromkeys(node.inputs):
@@ -137,10 +154,12 @@ class Graph:
         return [name for name in node.inputs if name and name not in self.constants]
 
     def fresh(self, hint: str) -> str:
+        """A tensor name that is not in use, and starts with `hint`."""
         self.serial += 1
         return f"{hint}~{self.serial}"
 
     def constant(self, value: Any, dtype: Any = np.float32) -> str:
+        """Add a constant and return its name."""
         name = self.fresh("const")
         self.constants[name] = np.asarray(value, dtype)
         return name
@@ -151,6 +170,7 @@ class Graph:
         return self.nodes[-1].output
 
     def reduce(self, op: str, source: str, axes: list[int]) -> str:
+        """Append a reduction over `axes`, written as this opset needs, and return its output."""
         if self.opset < (13 if op == "ReduceSum" else 18):
             return self.add(op, [source], axes=axes)
         return self.add(op, [source, self.constant(axes, np.int64)])
@@ -161,23 +181,27 @@ class Graph:
             node.inputs = [new if name == old else name for name in node.inputs]
 
     def is_conv(self, node: Node) -> bool:
-        """A 2D convolution with constant weights."""
+        """Whether the node is a 2D convolution with constant weights."""
         return node.op == "Conv" and len(self.variables(node)) == 1 and self.constants[node.inputs[1]].ndim == 4
 
     def is_dense(self, node: Node) -> bool:
+        """Whether the node is such a convolution with one group."""
         return self.is_conv(node) and node.attrs.get("group", 1) == 1
 
     def is_depthwise(self, node: Node) -> bool:
+        """Whether the node is such a convolution with a group for each channel."""
         group = node.attrs.get("group", 1)
         return self.is_conv(node) and group > 1 and self.constants[node.inputs[1]].shape[:2] == (group, 1)
 
     def weights(self, conv: Node) -> tuple[np.ndarray, np.ndarray]:
+        """A convolution's kernel and bias. The bias is zeros if it has none."""
         weight = self.constants[conv.inputs[1]]
-        has_bias = len(conv.inputs) > 2 and conv.inputs[2]
-        return weight, self.constants[conv.inputs[2]] if has_bias else np.zeros(len(weight), np.float32)
+        if len(conv.inputs) > 2 and conv.inputs[2]:
+            return weight, self.constants[conv.inputs[2]]
+        return weight, np.zeros(len(weight), np.float32)
 
     def set_weights(self, conv: Node, weight: np.ndarray, bias: np.ndarray) -> None:
-        """New constants, since other nodes may share the old ones."""
+        """Give a convolution this kernel and bias, as new constants, since other nodes may share the old ones."""
         conv.inputs[1:] = [self.constant(weight), self.constant(bias)]
         conv.attrs["kernel_shape"] = list(weight.shape[2:])
 

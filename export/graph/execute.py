@@ -1,4 +1,4 @@
-"""Running a graph literally, node by node, for checks and statistics; and folding its constants."""
+"""Running a graph unoptimised, node by node, for checks and statistics; and folding its constants."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def unoptimised(graph: Graph) -> Callable[[Tensors], Tensors]:
 
 
 def folded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """With constants and shapes computed, and batch norms inside their convolutions. It stays standard ONNX."""
+    """The model with its constants, shapes and batch norms folded. It stays standard ONNX."""
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.log_severity_level = 4

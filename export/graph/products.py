@@ -19,10 +19,11 @@ _BETWEEN = ("Add", "Div", "Erf", "Gelu", "Mul", "Pow", "Relu", "Sigmoid", "Tanh"
 
 
 def weights(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarray] | None:
-    """[output, input] and the bias, if the node is such a product."""
+    """The weights as [output, input] and the bias, if the node is a matrix product with constant weights."""
     if node.op not in ("MatMul", "Gemm") or graph.variables(node) != node.inputs[:1] or node.attrs.get("transA"):
         return None
-    weight, bias = graph.constants[node.inputs[1]], graph.constants.get("".join(node.inputs[2:]), np.zeros(1))
+    weight = graph.constants[node.inputs[1]]
+    bias = graph.constants[node.inputs[2]] if any(node.inputs[2:]) else np.zeros(1)
     if weight.ndim != 2 or weight.dtype != np.float32 or math.prod(bias.shape[:-1]) > 1:
         return None
     weight = (weight if node.attrs.get("transB") else weight.T) * np.float32(node.attrs.get("alpha", 1))
@@ -30,47 +31,60 @@ def weights(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def is_bias(graph: Graph, node: Node, channels: int) -> bool:
-    """An Add of one constant for each channel."""
+    """Whether the node adds one constant to each of these channels, which come last."""
     shapes = [graph.constants[name].shape for name in node.inputs if name in graph.constants]
-    return node.op == "Add" and len(shapes) == 1 and math.prod(shapes[0]) == channels == (1, *shapes[0])[-1]
+    if node.op != "Add" or len(shapes) != 1:
+        return False
+    shape = shapes[0] or (1,)
+    return math.prod(shape) == channels and shape[-1] == channels
 
 
 def keeps_rows(node: Node, shapes: Mapping[str, Shape]) -> bool:
+    """Whether the node is a Reshape that leaves the last axis as it is."""
     return node.op == "Reshape" and shapes.get(node.inputs[0], ())[-1:] == shapes[node.output][-1:]
 
 
 class _Map(NamedTuple):
+    """A tensor of rows, in its form as a map."""
+
     name: str
     cells: Shape
     """Its shape with channels last, less the channels."""
 
 
 def as_convolutions(graph: Graph, products: Collection[str]) -> None:
-    """Each convolution has its product's name, and takes in the bias that follows it."""
+    """Rewrite the named products in place. Each keeps its name, and takes in the bias after it."""
     shapes, consumers = graph.shapes(), graph.consumers()
+    # Each reshape that keeps the rows, and the tensor whose rows it has.
     same: dict[str, str] = {}
     maps: dict[str, _Map] = {}
     entry = functools.cache(lambda name: _as_map(graph, name, shapes[name]))
+    # Each Add of a bias, and the convolution that takes it in.
     biased: dict[Node, Node] = {}
-    turned: dict[Node, _Map] = {}
+    # Each Transpose that puts channels first, and the map that has them so already.
+    transposed: dict[Node, _Map] = {}
     for node in list(graph.nodes):
-        name, sources = node.output, [same.get(x, x) for x in graph.variables(node)]
+        name = node.output
+        sources = [same.get(x, x) for x in graph.variables(node)]
         constants = [graph.constants[x] for x in node.inputs if x in graph.constants]
         if keeps_rows(node, shapes):
             same[name] = sources[0]
         elif name in products and (layer := weights(graph, node)):
-            given, users = maps.get(sources[0]) or entry(sources[0]), consumers[name]
-            node.op, node.inputs, maps[name] = "Conv", [given.name], given._replace(name=name)
+            kernel, bias = layer
+            given = maps.get(sources[0]) or entry(sources[0])
+            maps[name] = given._replace(name=name)
+            node.op, node.inputs = "Conv", [given.name]
             node.attrs = {"pads": [0] * 4, "strides": [1, 1], "dilations": [1, 1]}
-            graph.set_weights(node, np.ascontiguousarray(layer[0])[..., None, None], layer[1])
-            if len(users) == 1 and name not in graph.outputs and is_bias(graph, users[0], len(layer[0])):
+            graph.set_weights(node, np.ascontiguousarray(kernel)[..., None, None], bias)
+            users = consumers[name]
+            if len(users) == 1 and name not in graph.outputs and is_bias(graph, users[0], len(kernel)):
                 biased[users[0]] = node
         elif conv := biased.get(node):
             weight, bias = graph.weights(conv)
             graph.set_weights(conv, weight, bias + constants[0].ravel())
             maps[name] = maps[conv.output]
         elif node.attrs.get("perm") == [0, 2, 1] and shapes[name][0] == 1 and sources[0] in maps:
-            turned[node] = maps[sources[0]]
+            transposed[node] = maps[sources[0]]
         elif (
             node.op in _BETWEEN
             and all(value.size == 1 for value in constants)
@@ -85,8 +99,8 @@ def as_convolutions(graph: Graph, products: Collection[str]) -> None:
             if user.output not in maps:
                 user.inputs = [rows if x == name else x for x in user.inputs]
         graph.outputs = [rows if x == name else x for x in graph.outputs]
-    for node, made in turned.items():
-        # Channels come first in the map already. OpenVINO 2026.5 scrambles one that is turned into rows and back.
+    for node, made in transposed.items():
+        # Channels come first in the map already. OpenVINO 2026.5 scrambles one that is transposed into rows and back.
         sizes = graph.constant([1, shapes[node.output][1], -1], np.int64)
         node.op, node.inputs, node.attrs = "Reshape", [made.name, sizes], {}
     graph.tidy()
@@ -101,6 +115,9 @@ def _as_map(graph: Graph, name: str, shape: Shape) -> _Map:
 
 
 def _as_rows(graph: Graph, made: _Map, shape: Shape) -> str:
-    rows, sizes = graph.add("Transpose", [made.name], perm=[0, 2, 3, 1]), list(shape)
+    rows = graph.add("Transpose", [made.name], perm=[0, 2, 3, 1])
+    if made.cells == shape[:-1]:
+        return rows
+    sizes = list(shape)
     sizes[np.argmax([*shape[:-1], 0])] = -1
-    return rows if made.cells == shape[:-1] else graph.add("Reshape", [rows, graph.constant(sizes, np.int64)])
+    return graph.add("Reshape", [rows, graph.constant(sizes, np.int64)])

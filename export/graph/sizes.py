@@ -10,15 +10,19 @@ from edgewright.export.graph.core import Graph, Node, Shape
 
 
 def at_size(source: Graph, width: int, height: int) -> Graph:
-    """Nodes that spell out the size of a map are told the new one. Shape inference shows whether that was enough."""
+    """A copy for another input size, in which nodes that state a map's size state the new one.
+
+    Shape inference shows whether that was enough.
+    """
     graph = source.with_input_shape((1, height, width, 3))
     old = source.inputs[source.input][0][1:3]
-    # A Resize by a factor needs telling only where a map may come out odd.
-    spelling = ("Reshape", "Resize") if width % 256 or height % 256 else ("Reshape",)
-    nodes = [node for node in graph.nodes if node.op in spelling]
+    # A Resize by a factor needs editing only where a map may come out odd.
+    sized = ("Reshape", "Resize") if width % 256 or height % 256 else ("Reshape",)
+    nodes = [node for node in graph.nodes if node.op in sized]
     if old == (height, width) or not nodes:
         return graph
     strides = [2**power for power in range(1, 8) if not any(side % 2**power for side in old)]
+    # The rows and columns of each map, at the old size and at the new.
     maps = {(old[0] // s, old[1] // s): (math.ceil(height / s), math.ceil(width / s)) for s in strides}
     # A global pool's map is the same at any size.
     maps.pop((1, 1), None)
@@ -34,8 +38,10 @@ def at_size(source: Graph, width: int, height: int) -> Graph:
             node.inputs[1] = graph.constant([*after[:-2], *maps[after[-2:]]], np.int64)
         elif before[-2:] in maps and after[-1] == math.prod(before[-2:]):
             node.inputs[1] = graph.constant([*after[:-1], math.prod(maps[before[-2:]])], np.int64)
-        elif before[-1:] == after[-1:] and (cells := [new for map, new in maps.items() if math.prod(map) == after[-1]]):
-            node.inputs[1] = graph.constant([*after[:-1], math.prod(cells[0])], np.int64)
+        elif before[-1:] == after[-1:]:
+            cells = [math.prod(new) for sides, new in maps.items() if math.prod(sides) == after[-1]]
+            if cells:
+                node.inputs[1] = graph.constant([*after[:-1], cells[0]], np.int64)
     return graph
 
 

@@ -10,7 +10,12 @@ from onnx import helper
 
 from edgewright.export.graph.core import Graph, Shape
 
-_OPERATORS = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "true_divide": "Div"} | {
+_OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "true_divide": "Div",
     "power": "Pow",
     "negative": "Neg",
     "exp": "Exp",
@@ -21,12 +26,17 @@ _OPERATORS = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div
 
 
 class Traced(NDArrayOperatorsMixin):
-    """Each operation adds nodes, whose names start with `prefix`. Constants take the tensor's type."""
+    """A tensor of a graph. Each operation adds nodes, whose names start with `prefix`. Constants take its type."""
 
     def __init__(self, graph: Graph, name: str, shape: Shape, dtype: Any = np.float32, prefix: str = "") -> None:
-        self.graph, self.name, self.shape, self.dtype, self._prefix = graph, name, tuple(shape), dtype, prefix
+        self.graph = graph
+        self.name = name
+        self.shape = tuple(shape)
+        self.dtype = dtype
+        self._prefix = prefix
 
     def apply(self, op: str, *others: str, shape: Shape | None = None, **attrs: Any) -> Traced:
+        """Add any operator, with this tensor as its first input. Give `shape` if the result has another."""
         return self._node(op, [self.name, *others], self.shape if shape is None else shape, **attrs)
 
     def named(self, name: str) -> str:
@@ -36,6 +46,7 @@ class Traced(NDArrayOperatorsMixin):
         return name
 
     def astype(self, dtype: Any) -> Traced:
+        """The tensor in another type, by a Cast if one is needed."""
         if np.dtype(dtype) == self.dtype:
             return self
         result = self.apply("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -43,10 +54,12 @@ class Traced(NDArrayOperatorsMixin):
         return result
 
     def reshape(self, *sizes: int) -> Traced:
+        """The tensor in another shape, by a Reshape if one is needed."""
         shape = self._like().reshape(sizes).shape
         return self if shape == self.shape else self.apply("Reshape", self._integers(shape), shape=shape)
 
     def reduce(self, op: str, axes: list[int], keepdims: bool) -> Traced:
+        """Add a reduction such as `ReduceMax` over these axes."""
         self.graph.reduce(op, self.name, axes)
         name = self.graph.nodes[-1].outputs[0] = self.graph.fresh(self._prefix + op.lower())
         shape = [1 if axis in axes else size for axis, size in enumerate(self.shape)]
@@ -54,9 +67,11 @@ class Traced(NDArrayOperatorsMixin):
         return result if keepdims else result.reshape(*np.delete(shape, axes))
 
     def max(self, axis: int, keepdims: bool = False) -> Traced:
+        """The maximum along an axis."""
         return self.reduce("ReduceMax", [axis], keepdims)
 
     def sum(self, axis: int, keepdims: bool = False) -> Traced:
+        """The sum along an axis."""
         return self.reduce("ReduceSum", [axis], keepdims)
 
     def __len__(self) -> int:
@@ -65,7 +80,8 @@ class Traced(NDArrayOperatorsMixin):
     def __getitem__(self, index: tuple[Any, ...]) -> Any:
         result = self
         for axis, item in enumerate(item for item in index if item is not None):
-            kept = range(self.shape[axis])[item if isinstance(item, slice) else slice(item, item + 1 or None)]
+            positions = range(self.shape[axis])
+            kept = positions[item] if isinstance(item, slice) else range(positions[item], positions[item] + 1)
             if len(kept) < self.shape[axis]:
                 shape = (*result.shape[:axis], len(kept), *result.shape[axis + 1 :])
                 limits = (self._integers([x]) for x in (kept.start, kept.stop, axis, kept.step))

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgewright.export.graph.core import Graph
+from edgewright.export.graph.core import Graph, Node
 from edgewright.export.graph.execute import unoptimised
 
 # Nodes that treat each value alike and on its own, if their constants are scalars.
-POINTWISE = {"Add", "Clip", "Div", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Mul"} | {
+POINTWISE = {
+    "Add",
+    "Clip",
+    "Div",
+    "Elu",
+    "Erf",
+    "Gelu",
+    "HardSigmoid",
+    "HardSwish",
+    "LeakyRelu",
+    "Mish",
+    "Mul",
     "Relu",
     "Sigmoid",
     "Softplus",
@@ -17,19 +28,24 @@ POINTWISE = {"Add", "Clip", "Div", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwi
 }
 
 
+def is_pointwise(graph: Graph, node: Node) -> bool:
+    """Whether the node treats each value alike and on its own."""
+    scalars = all(graph.constants[name].size == 1 for name in node.inputs if name in graph.constants)
+    return node.op in POINTWISE and scalars
+
+
 def activations(graph: Graph) -> dict[str, str]:
     """For each tensor that is a fixed function of a convolution's output, value by value: that output."""
     roots = {node.output: node.output for node in graph.nodes if graph.is_conv(node)}
     for node in graph.nodes:
         sources = {roots.get(name) for name in graph.variables(node)}
-        scalars = all(graph.constants[name].size == 1 for name in node.inputs if name in graph.constants)
-        if node.op in POINTWISE and scalars and len(sources) == 1 and (root := sources.pop()):
+        if is_pointwise(graph, node) and len(sources) == 1 and (root := sources.pop()):
             roots[node.output] = root
     return roots
 
 
 def fuse_hard_swish(graph: Graph) -> None:
-    """Any spelling of x * clip(x + 3, 0, 6) / 6 becomes one HardSwish."""
+    """Any way of writing x * clip(x + 3, 0, 6) / 6 becomes one HardSwish."""
     producers = graph.producers()
     roots = {name: root for name, root in activations(graph).items() if producers[name].op in ("Mul", "Div")}
     if not roots:
@@ -68,7 +84,8 @@ def pool_as_convolution(graph: Graph) -> None:
         if node.op != "AveragePool" or attrs.get("ceil_mode") or attrs.get("auto_pad", b"NOTSET") != b"NOTSET":
             continue
         kernel, channels = attrs["kernel_shape"], shapes[node.output][1]
-        if len(kernel) == 2 and max(kernel) <= 5 and (attrs.get("count_include_pad") or not any(attrs["pads"])):
+        even_weights = attrs.get("count_include_pad") or not any(attrs["pads"])
+        if len(kernel) == 2 and max(kernel) <= 5 and even_weights:
             node.op = "Conv"
             node.attrs = {"group": channels, **{key: attrs[key] for key in ("pads", "strides", "dilations")}}
             graph.set_weights(node, np.full((channels, 1, *kernel), 1 / np.prod(kernel)), np.zeros(channels))

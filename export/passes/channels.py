@@ -7,7 +7,6 @@ run of splits and concatenations copies each channel to the place that reads it.
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Sequence
@@ -15,7 +14,7 @@ from typing import Sequence
 import numpy as np
 
 from edgewright.export.graph.core import Graph, Node
-from edgewright.export.passes.canonicalise import POINTWISE
+from edgewright.export.passes.canonicalise import is_pointwise
 from edgewright.export.passes.moves import trace
 
 POOLS = {"AveragePool", "GlobalAveragePool", "MaxPool", "Resize"}
@@ -29,6 +28,8 @@ _BLOCK = 8
 
 @dataclass(eq=False)
 class _Space:
+    """Tensors that share one order of channels. It is `free` if that order may change."""
+
     size: int
     tensors: set[str] = field(default_factory=set)
     writers: list[Node] = field(default_factory=list)
@@ -42,24 +43,31 @@ def permute_shuffles(graph: Graph) -> None:
     for name, move in trace(graph).items():
         if move.step == 1:
             node = producers[name]
-            node.outputs[node.outputs.index(name)] = spare = graph.fresh(name)
-            shapes[spare] = shapes[name]
+            unread = graph.fresh(name)
+            node.outputs[node.outputs.index(name)] = unread
+            shapes[unread] = shapes[name]
             sources = list(dict.fromkeys(source for source, _ in move.picks))
             graph.nodes.insert(graph.nodes.index(node), Node(_PICK, sources, [name], {"picks": move.picks}))
     for space in _spaces(graph.tidy(), shapes):
-        if not space.free:
-            continue
-        takers = [set(node.attrs["picks"]) for node in space.readers if node.op == _PICK]
-        picks = next((node.attrs["picks"] for node in space.writers if node.op == _PICK), None)
-        taken = [
-            [all((name, index) not in taker for name in space.tensors) for taker in takers]
-            for index in range(space.size)
-        ]
-        # Channels that go to the same places lie together, and so do those that come from the same place.
-        first = {source: rank for rank, source in enumerate(dict.fromkeys(s for s, _ in picks or ()))}
-        keys = list(zip(taken, [(first[s], c) for s, c in picks] if picks else range(space.size)))
-        _rearrange(graph, space, sorted(range(space.size), key=keys.__getitem__))
+        if space.free:
+            _rearrange(graph, space, _order_for_fewest_copies(space))
     _write_picks(graph, shapes)
+
+
+def _order_for_fewest_copies(space: _Space) -> list[int]:
+    """Channels that go to the same places lie together, and so do those that come from the same place."""
+    readers = [set(node.attrs["picks"]) for node in space.readers if node.op == _PICK]
+    picks: list[tuple[str, int]] = next((node.attrs["picks"] for node in space.writers if node.op == _PICK), [])
+    sources = list(dict.fromkeys(source for source, _ in picks))
+
+    def key(channel: int) -> tuple[list[bool], tuple[int, int]]:
+        skipped_by = [all((name, channel) not in reader for name in space.tensors) for reader in readers]
+        if not picks:
+            return skipped_by, (0, channel)
+        source, origin = picks[channel]
+        return skipped_by, (sources.index(source), origin)
+
+    return sorted(range(space.size), key=key)
 
 
 def fit_widths(graph: Graph) -> None:
@@ -75,21 +83,23 @@ def fit_widths(graph: Graph) -> None:
 
 
 def _spaces(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> list[_Space]:
-    """In the order in which they are first written."""
+    """The graph's spaces, in the order in which they are first written."""
     spaces = {name: _Space(shape[1] if len(shape) == 4 else 0, {name}) for name, shape in shapes.items()}
     for name in (*graph.inputs, *graph.outputs):
         spaces[name].free = False
     for node in graph.nodes:
-        reads, written = [spaces[name] for name in graph.variables(node)], spaces[node.output]
-        scalars = all(graph.constants[name].size == 1 for name in node.inputs if name in graph.constants)
-        alike = graph.is_depthwise(node) or node.op in POOLS or (node.op in POINTWISE and scalars)
+        reads = [spaces[name] for name in graph.variables(node)]
+        written = spaces[node.output]
+        channel_wise = graph.is_depthwise(node) or node.op in POOLS or is_pointwise(graph, node)
+        same_width = written.size > 0 and {space.size for space in reads} == {written.size}
         if node.op == _PICK or graph.is_dense(node):
             written.writers.append(node)
             for space in dict.fromkeys(reads):
                 space.readers.append(node)
-        elif alike and len(node.outputs) == 1 and {space.size for space in reads} == {written.size} != {0}:
+        elif channel_wise and same_width and len(node.outputs) == 1:
             joined, *others = dict.fromkeys([*reads, written])
-            joined.writers += [node] if node.op == "Conv" else []
+            if node.op == "Conv":
+                joined.writers.append(node)
             for other in others:
                 joined.tensors |= other.tensors
                 joined.writers += other.writers
@@ -122,15 +132,24 @@ def _rearrange(graph: Graph, space: _Space, order: Sequence[int]) -> None:
             graph.set_weights(node, weight[:, order] * real[:, None, None], bias)
 
 
+def _runs(picks: list[tuple[str, int]]) -> list[tuple[str, int, int]]:
+    """The picks as runs of neighbouring channels, each as its tensor, its start and its stop."""
+    runs: list[tuple[str, int, int]] = []
+    for source, channel in picks:
+        if runs and runs[-1][0] == source and runs[-1][2] == channel:
+            runs[-1] = source, runs[-1][1], channel + 1
+        else:
+            runs.append((source, channel, channel + 1))
+    return runs
+
+
 def _write_picks(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> None:
     """One Split for each source, and one Concat for each destination."""
     runs: dict[Node, list[tuple[str, int, int]]] = {}
     cuts: dict[str, set[int]] = defaultdict(set)
     for node in graph.nodes:
         if node.op == _PICK:
-            groups = itertools.groupby(enumerate(node.attrs["picks"]), lambda item: (item[1][0], item[1][1] - item[0]))
-            spans = ([pick for _, pick in group] for _, group in groups)
-            runs[node] = [(span[0][0], span[0][1], span[-1][1] + 1) for span in spans]
+            runs[node] = _runs(node.attrs["picks"])
             for source, start, stop in runs[node]:
                 cuts[source] |= {0, start, stop, shapes[source][1]}
     pieces: dict[str, dict[int, str]] = {}

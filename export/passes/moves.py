@@ -1,4 +1,4 @@
-"""Finding out what a run of data-moving nodes does, however it is spelled, by sending coordinates through it."""
+"""Finding out what a run of data-moving nodes does, however it is written, by sending coordinates through it."""
 
 from __future__ import annotations
 
@@ -6,11 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgewright.export.graph.core import Graph
+from edgewright.export.graph.core import Graph, Shape
 from edgewright.export.graph.execute import unoptimised
 
-MOVES = {"Concat", "Gather", "Identity", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Transpose"} | {
-    "Unsqueeze"
+MOVES = {
+    "Concat",
+    "Gather",
+    "Identity",
+    "Reshape",
+    "Slice",
+    "SpaceToDepth",
+    "Split",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
 }
 
 
@@ -52,16 +61,26 @@ def trace(graph: Graph) -> dict[str, Move]:
     from_channel, from_pixel = run(channel_ids), run(pixel_ids)
     moves = {}
     for name in ends:
-        ids, pixels = from_channel[name][0].astype(int), from_pixel[name][0].astype(int)
-        if shapes[name][0] != 1 or ids.min() < 0 or (ids != ids[:, :1, :1]).any():
+        if shapes[name][0] != 1:
             continue
-        picks = [channels[index] for index in ids[:, 0, 0]]
-        height, width = shapes[picks[0][0]][2:]
-        step = max(1, width // ids.shape[2])
-        if {shapes[source][2:] for source, _ in picks} != {(ids.shape[1] * step, ids.shape[2] * step)}:
-            continue
-        starts = [divmod(int(first), width) for first in pixels[:, 0, 0]]
-        grid = np.arange(height * width).reshape(height, width)[::step, ::step]
-        if max(map(max, starts)) < step and (pixels - pixels[:, :1, :1] == grid).all():
-            moves[name] = Move(picks, step, starts)
+        if move := _as_move(from_channel[name][0].astype(int), from_pixel[name][0].astype(int), channels, shapes):
+            moves[name] = move
     return moves
+
+
+def _as_move(
+    ids: np.ndarray, pixels: np.ndarray, channels: list[tuple[str, int]], shapes: dict[str, Shape]
+) -> Move | None:
+    """The move, if there is one, by which each value came from the channel `channels[ids]` and the pixel `pixels`."""
+    if ids.min() < 0 or (ids != ids[:, :1, :1]).any():
+        return None
+    picks = [channels[index] for index in ids[:, 0, 0]]
+    height, width = shapes[picks[0][0]][2:]
+    step = max(1, width // ids.shape[2])
+    if {shapes[source][2:] for source, _ in picks} != {(ids.shape[1] * step, ids.shape[2] * step)}:
+        return None
+    starts = [divmod(int(first), width) for first in pixels[:, 0, 0]]
+    grid = np.arange(height * width).reshape(height, width)[::step, ::step]
+    if max(map(max, starts)) < step and (pixels - pixels[:, :1, :1] == grid).all():
+        return Move(picks, step, starts)
+    return None

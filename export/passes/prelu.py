@@ -6,8 +6,13 @@ from edgewright.export.graph.core import Graph
 
 
 def split_prelu(graph: Graph) -> None:
-    """It becomes slope * x + (1 - slope) * relu(x), all of which runs in vectors."""
+    """Each PRelu becomes slope * x + (1 - slope) * relu(x), all of which runs in vectors."""
     for node in [node for node in graph.nodes if node.op == "PRelu" and node.inputs[1] in graph.constants]:
-        x, slope = node.inputs[0], graph.constants[node.inputs[1]]
-        terms = (x, slope), (graph.add("Relu", [x]), 1 - slope)
-        node.op, node.inputs = "Add", [graph.add("Mul", [name, graph.constant(gain)]) for name, gain in terms]
+        x = node.inputs[0]
+        slope = graph.constants[node.inputs[1]]
+        positive = graph.add("Relu", [x])
+        node.op = "Add"
+        node.inputs = [
+            graph.add("Mul", [x, graph.constant(slope)]),
+            graph.add("Mul", [positive, graph.constant(1 - slope)]),
+        ]

@@ -18,50 +18,56 @@ from edgewright.verify.benchmark import timing
 from edgewright.verify.progress import Progress
 
 OPTIONS = tuple(itertools.product(KERNELS, EXPANSIONS))
+"""Each kernel size and expansion that a block can have, smallest first."""
+# The key of the graph that has no block, whose cost is taken off the others'.
+_BARE = (0, 0)
 Cost = tuple[float, float]
 """Milliseconds, and multiply-adds."""
-Place = dict[tuple[int, int], Cost]
-"""By kernel and expansion."""
+Costs = dict[tuple[int, int], Cost]
+"""What one block of a stage costs, by its kernel and expansion."""
 
 
 def measure(
     width: float, size: tuple[int, int], target: Target, engine: str, threads: int, progress: Progress
-) -> list[tuple[Place, Place]]:
+) -> list[tuple[Costs, Costs]]:
     """For each stage, the costs of its first block and of any later one."""
     tables = {option: Subnet(((option, option),) * 5, width).table()[1:] for option in OPTIONS}
-    places: list[Place] = []
+    costs: list[Costs] = []
     stride = 2
     for stage, position in progress(list(itertools.product(range(5), (0, 1))), "Timing blocks", 10):
         blocks = {option: table[stage][position] for option, table in tables.items()}
         sides = math.ceil(size[1] / stride), math.ceil(size[0] / stride)
         graphs = {option: _graph(block, sides, True) for option, block in blocks.items()}
-        bare = _graph(blocks[OPTIONS[0]], sides, False)
-        rivals = {key: _runner(graph, target, engine, threads) for key, graph in {**graphs, (0, 0): bare}.items()}
-        seconds = timing.time_in_turns(rivals, [np.empty(0)] * 3, rounds=7)
-        work = {option: sum(graph.multiply_adds().values()) for option, graph in {**graphs, (0, 0): bare}.items()}
-        places.append({o: (max(1e-3, 1000 * (seconds[o] - seconds[0, 0])), work[o] - work[0, 0]) for o in OPTIONS})
+        graphs[_BARE] = _graph(blocks[OPTIONS[0]], sides, False)
+        runners = {option: _runner(graph, target, engine, threads) for option, graph in graphs.items()}
+        seconds = timing.time_in_turns(runners, [np.empty(0)] * 3, rounds=7)
+        work = {option: sum(graph.multiply_adds().values()) for option, graph in graphs.items()}
+        costs.append({o: (max(1e-3, 1000 * (seconds[o] - seconds[_BARE])), work[o] - work[_BARE]) for o in OPTIONS})
         stride *= blocks[OPTIONS[0]].stride
-    return list(zip(places[::2], places[1::2]))
+    return list(zip(costs[::2], costs[1::2]))
 
 
 def _runner(graph: Graph, target: Target, engine: str, threads: int) -> Callable[[Any], object]:
     built = engines.load(engine, lower(taking_bytes(graph), target).to_bytes(), engines.Settings(threads))
     session = built.session()
+    # The default argument keeps the engine alive for as long as its session is used.
     return lambda _, keep=built: session.run()  # type: ignore[misc]
 
 
-def _graph(block: Block, sides: tuple[int, int], whole: bool) -> Graph:
-    """Between two cheap convolutions, so that the engine lays its maps out as it would inside a network."""
-    graph, random = Graph([], {}, {"input": ((1, 3, *sides), np.dtype(np.float32))}, []), np.random.default_rng(0)
+def _graph(block: Block, sides: tuple[int, int], with_block: bool) -> Graph:
+    """The block between two cheap convolutions, so that the engine lays its maps out as it would in a network."""
+    graph = Graph([], {}, {"input": ((1, 3, *sides), np.dtype(np.float32))}, [])
+    random = np.random.default_rng(0)
 
     def conv(x: str, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, group: int = 1) -> str:
         shapes = (outputs, inputs // group, kernel, kernel), (outputs,)
         weights = [graph.constant(random.uniform(-0.1, 0.1, shape), np.float32) for shape in shapes]
         return graph.add("Conv", [x, *weights], pads=[kernel // 2] * 4, strides=[stride] * 2, group=group)
 
-    act, middle = "HardSwish" if block.hard else "Relu", block.middle
+    act = "HardSwish" if block.hard else "Relu"
+    middle = block.middle
     x = start = graph.add("Relu", [conv("input", 3, block.inputs)])
-    if whole:
+    if with_block:
         x = graph.add(act, [conv(x, block.inputs, middle)])
         x = graph.add(act, [conv(x, middle, middle, block.kernel, block.stride, middle)])
         if block.squeezed:
@@ -69,5 +75,5 @@ def _graph(block: Block, sides: tuple[int, int], whole: bool) -> Graph:
             x = graph.add("Mul", [x, graph.add("HardSigmoid", [conv(narrow, block.squeezed, middle)], alpha=1 / 6)])
         x = conv(x, middle, block.outputs)
         x = graph.add("Add", [x, start]) if block.residual else x
-    graph.outputs = [conv(x, block.outputs, 1) if whole else conv(x, block.inputs, 1, stride=block.stride)]
+    graph.outputs = [conv(x, block.outputs, 1) if with_block else conv(x, block.inputs, 1, stride=block.stride)]
     return graph

@@ -26,6 +26,8 @@ from edgewright.verify.progress import Progress, silent
 
 @dataclass
 class Chosen:
+    """The detector that `subnet` chose, and what was measured on the way."""
+
     arch: str
     """What `train` takes."""
     parameters: int
@@ -62,7 +64,10 @@ def subnet(
             raise InputError(f"{output}: must be a new .safetensors file")
         check_output(Path(output))
     published = None if weights is None else elastic.read(Path(weights))
-    if isinstance(published, tuple) == (ms is not None) or not 0 < (1 if ms is None else ms) < 1e6:
+    # A published subnet leaves nothing to choose. Anything else needs a time to choose by.
+    is_subnet = isinstance(published, tuple)
+    has_time = ms is not None and 0 < ms < 1e6
+    if (is_subnet and ms is not None) or not (is_subnet or has_time):
         raise InputError(f"give either --ms, a time above 0, or --weights with the folder of a {elastic.CONFIG}")
     trials = _Trials(architecture.full_name(f"{detector}-ofa").partition("-")[0], classes, size, target)
     if isinstance(published, tuple):
@@ -72,10 +77,12 @@ def subnet(
         found = trials.search(published.width if published else width, ms or 0, progress)
         backbone = published.extract(found) if published else found.backbone()
     network = importlib.import_module(f"edgewright.models.detectors.{trials.detector}").build(backbone, classes)
-    count, ran = sum(p.numel() for p in network.parameters()), trials.results.get(found.name)
+    count = sum(p.numel() for p in network.parameters())
     chosen = Chosen(f"{trials.detector}-{found.name}", count, "{}x{}".format(*trials.size), trials=trials.times)
-    if ran:
-        chosen.ms, chosen.engine, chosen.device = trials.times[found.name], ran.engine, ran.device
+    if result := trials.results.get(found.name):
+        chosen.ms = trials.times[found.name]
+        chosen.engine = result.engine
+        chosen.device = result.device
     if output is not None:
         with output_file(Path(output), checked=True) as draft:
             trials.save(found, network, draft)
@@ -87,7 +94,9 @@ class _Trials:
     """Whole detectors, converted and timed as the trained one would be."""
 
     def __init__(self, detector: str, classes: int, size: tuple[int, int] | None, target: str) -> None:
-        self.detector, self._classes, self._target = detector, classes, target
+        self.detector = detector
+        self._classes = classes
+        self._target = target
         network = architecture.build(f"{detector}-{_smallest(1.0).name}", classes)
         self.size = size or (network.design.size, network.design.size)
         network.check_size(*self.size)
@@ -95,7 +104,9 @@ class _Trials:
         self.results: dict[str, Result] = {}
 
     def search(self, width: float, budget: float, progress: Progress) -> Subnet:
-        target, smallest = find_target(self._target), _smallest(width)
+        """The largest subnet of this width on which the detector takes at most `budget` milliseconds."""
+        target = find_target(self._target)
+        smallest = _smallest(width)
         if not target.here:
             raise InputError(f"{target.name} is not this machine, so its latency cannot be measured here")
         counter = iter(progress(range(6), "Timing subnets", None))
@@ -115,7 +126,8 @@ class _Trials:
         rungs = ladder(costs)
         # Noise may make a larger subnet seem faster than the smallest, which is the one that has been timed.
         rungs = [rungs[0]._replace(ms=least, stages=smallest.stages), *(rung for rung in rungs if rung.ms > least)]
-        return Subnet(climb(rungs, budget, lowest, lambda rung: timed(Subnet(rung.stages, width)))[0].stages, width)
+        highest, _ = climb(rungs, budget, lowest, lambda rung: timed(Subnet(rung.stages, width)))
+        return Subnet(highest.stages, width)
 
     def _timed(self, candidate: Subnet) -> float:
         with tempfile.TemporaryDirectory() as folder:
@@ -126,6 +138,7 @@ class _Trials:
         return self.times[candidate.name]
 
     def save(self, candidate: Subnet, network: Network, path: Path) -> None:
+        """Write the detector as a checkpoint."""
         spec = network.spec(self._classes, *self.size)
         Checkpoint(f"{self.detector}-{candidate.name}", spec, network.state_dict()).save(path)
 

@@ -7,7 +7,7 @@ import itertools
 import math
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
-from edgewright.export.subnets.blocks import OPTIONS, Place
+from edgewright.export.subnets.blocks import OPTIONS, Costs
 from edgewright.models.parts.layers.subnet import DEPTHS
 
 # Each trial is an export, and timing cannot tell closer subnets apart.
@@ -15,6 +15,8 @@ _TRIALS, _NEAR = 5, 0.95
 
 
 class Rung(NamedTuple):
+    """A subnet, as a step of the ladder from the fastest to the largest."""
+
     ms: float
     """The sum of its blocks' times."""
     worth: float
@@ -22,7 +24,7 @@ class Rung(NamedTuple):
     stages: tuple[Any, ...]
 
 
-def ladder(costs: Sequence[tuple[Place, Place]]) -> list[Rung]:
+def ladder(costs: Sequence[tuple[Costs, Costs]]) -> list[Rung]:
     """Every subnet that is worth more than all faster ones, fastest first."""
     rungs = [Rung(0, 0, ())]
     for first, later in costs:
@@ -38,6 +40,7 @@ def ladder(costs: Sequence[tuple[Place, Place]]) -> list[Rung]:
 
 
 def _unbeaten(rungs: Iterable[Rung]) -> list[Rung]:
+    """The Pareto front: those that no faster one is worth as much as."""
     kept: list[Rung] = []
     for rung in sorted(rungs, key=lambda rung: (rung.ms, -rung.worth)):
         if not kept or rung.worth > kept[-1].worth:
@@ -46,9 +49,12 @@ def _unbeaten(rungs: Iterable[Rung]) -> list[Rung]:
 
 
 def climb(rungs: Sequence[Rung], budget: float, lowest_ms: float, timed: Callable[[Rung], float]) -> tuple[Rung, float]:
-    """The highest rung that `timed` has shown to fit, and its time. The lowest is known to, at `lowest_ms`."""
+    """The highest rung that `timed` has shown to fit the budget, and its time. The lowest takes `lowest_ms`."""
     sums = [rung.ms for rung in rungs]
-    low, low_ms, high, slope = 0, lowest_ms, len(rungs), 1.0
+    # The rung `low` is known to fit, and none from `high` on does.
+    low, high = 0, len(rungs)
+    low_ms = lowest_ms
+    slope = 1.0
     for _ in range(_TRIALS):
         # A little short of the budget, so that noise does not waste the trial.
         aim = sums[low] + ((1 + _NEAR) / 2 * budget - low_ms) / slope
@@ -58,5 +64,8 @@ def climb(rungs: Sequence[Rung], budget: float, lowest_ms: float, timed: Callabl
         ms = timed(rungs[index])
         # Blocks run faster alone than in a network, where they share the caches.
         slope = max(0.5, (ms - low_ms) / (sums[index] - sums[low]))
-        low, low_ms, high = (index, ms, high) if ms <= budget else (low, low_ms, index)
+        if ms <= budget:
+            low, low_ms = index, ms
+        else:
+            high = index
     return rungs[low], low_ms

@@ -36,6 +36,8 @@ _CHANCE = 0.05
 
 
 class Tuned(NamedTuple):
+    """The outcome of tuning."""
+
     model: Model
     steps: int
     error: float
@@ -43,38 +45,46 @@ class Tuned(NamedTuple):
 
 
 def for_minutes(minutes: float) -> Iterator[int]:
-    """Counts steps until the time is up."""
+    """Count steps until the time is up."""
     end = time.monotonic() + 60 * minutes
     return itertools.takewhile(lambda _: time.monotonic() < end, itertools.count())
 
 
 def tune(teacher: Model, rounded: Model, scheme: Scheme, pictures: Dataset, steps: Iterable[int], seed: int) -> Tuned:
-    """Take a step for each of `steps`. The seed decides each state on the way; `steps` only says where that ends."""
-    lessons, loss = TrainingData(teacher, rounded, pictures, np.random.default_rng(seed)), Loss(teacher)
-    student = Student(rounded.graph, scheme, [lessons.draw().pixels for _ in range(4)])
+    """Tune the quantised model `rounded` towards the float `teacher`, with one step for each of `steps`.
+
+    The seed decides each state on the way; `steps` only says where that ends.
+    """
+    data = TrainingData(teacher, rounded, pictures, np.random.default_rng(seed))
+    loss = Loss(teacher)
+    student = Student(rounded.graph, scheme, [data.draw().pixels for _ in range(4)])
     optimiser = torch.optim.Adam(student.parameters, _RATE, (0.9, 0.99), fused=True)
     average = best = student.state()
-    start = least = _error(student, best, loss, lessons.held_out)
-    rate, taken, since = _RATE, 0, 0
-    short = length = end = _SHORT_STEPS * len(lessons.held_out)
+    start = least = _error(student, best, loss, data.held_out)
+    rate = _RATE
+    taken = since_restart = 0
+    short = length = end = _SHORT_STEPS * len(data.held_out)
     for _ in steps:
-        taken, since = taken + 1, since + 1
-        optimiser.param_groups[0]["lr"] = rate * min(1, since / _WARM_UP)
-        _step(student, optimiser, loss, [lessons.draw() for _ in range(_BATCH)])
-        average = average.lerp(student.state(), 1 / min(since, max(_AVERAGED, length // 2)))
+        taken += 1
+        since_restart += 1
+        optimiser.param_groups[0]["lr"] = rate * min(1, since_restart / _WARM_UP)
+        _step(student, optimiser, loss, [data.draw() for _ in range(_BATCH)])
+        average = average.lerp(student.state(), 1 / min(since_restart, max(_AVERAGED, length // 2)))
         if taken == end:
             length = short if taken < _SHORT_ROUNDS * short else taken
             end += length
-            error = _error(student, average, loss, lessons.held_out)
+            error = _error(student, average, loss, data.held_out)
             if error < least:
-                rate *= 1.5 if error < least * (1 - _CHANCE) else 1
+                if error < least * (1 - _CHANCE):
+                    rate *= 1.5
                 best, least = average, error
             elif error < least * (1 + _CHANCE):
                 rate *= 0.7
             else:
                 student.load(best)
-                rate, since = rate / 3, 0
-    if average is not best and (error := _error(student, average, loss, lessons.held_out)) < least:
+                rate /= 3
+                since_restart = 0
+    if average is not best and (error := _error(student, average, loss, data.held_out)) < least:
         best, least = average, error
     if not least < start * (1 - _CHANCE):
         return Tuned(rounded, taken, 1.0)
@@ -86,8 +96,8 @@ def _step(student: Student, optimiser: torch.optim.Optimizer, loss: Loss, batch:
     # A graph takes one picture at a time, and its weights are worked out once for all of them.
     weights = student.weights()
     leaves = {name: value.detach().requires_grad_() for name, value in weights.items()}
-    for pixels, taught in batch:
-        loss(taught, student(pixels, leaves)).total.backward()
+    for pixels, targets in batch:
+        loss(targets, student(pixels, leaves)).total.backward()
     reached = [name for name, leaf in leaves.items() if leaf.grad is not None]
     torch.autograd.backward([weights[name] for name in reached], [leaves[name].grad for name in reached])
     # Every batch pulls equally hard, so that one crowded picture cannot outvote the rest.
@@ -97,9 +107,10 @@ def _step(student: Student, optimiser: torch.optim.Optimizer, loss: Loss, batch:
 
 
 @torch.no_grad()
-def _error(student: Student, state: torch.Tensor, loss: Loss, lessons: Sequence[Sample]) -> float:
+def _error(student: Student, state: torch.Tensor, loss: Loss, samples: Sequence[Sample]) -> float:
+    """The error in the detections on these samples, with the student's parameters at `state`."""
     own = student.state()
     student.load(state)
     weights = student.weights()
     student.load(own)
-    return sum(float(loss(taught, student(pixels, weights)).detections) for pixels, taught in lessons)
+    return sum(float(loss(targets, student(pixels, weights)).detections) for pixels, targets in samples)

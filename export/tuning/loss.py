@@ -14,6 +14,7 @@ from edgewright.export.model.one_graph import Model
 from edgewright.export.tuning.running import Runner
 from edgewright.runtime import heads
 
+# So many of the surest rows count as detections.
 _ROWS = 128
 # Beyond this, an error counts by its size and not by its square: a box that has moved so far is simply lost.
 _KNEE = 0.1
@@ -21,6 +22,8 @@ _LOGITS_WEIGHT = 0.5
 
 
 class Errors(NamedTuple):
+    """The two terms of the loss."""
+
     detections: Tensor
     """Of the boxes and scores that could be reported. Sure ones weigh more."""
     logits: Tensor
@@ -28,6 +31,7 @@ class Errors(NamedTuple):
 
     @property
     def total(self) -> Tensor:
+        """What training minimises."""
         return self.detections + _LOGITS_WEIGHT * self.logits
 
 
@@ -37,14 +41,17 @@ class _Rows(NamedTuple):
 
 
 class Loss:
+    """Called with the teacher's outputs and then the student's, it gives their `Errors`."""
+
     def __init__(self, model: Model) -> None:
-        self._head, self._classes = model.spec.head, len(model.spec.names)
+        self._head = model.spec.head
+        self._classes = len(model.spec.names)
         self._sparse = {name: torch.tensor(value) for name, value in model.sparse.items()}
         self._decoders: dict[int, Runner] = {}
 
-    def __call__(self, taught: Mapping[str, Tensor], learnt: Mapping[str, Tensor]) -> Errors:
-        wanted, given = self._rows(taught), self._rows(learnt)
-        maps = [taught[f"box{level}"].shape[1:3] for level in range(len(self._head.strides))]
+    def __call__(self, targets: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> Errors:
+        wanted, given = self._rows(targets), self._rows(outputs)
+        maps = [targets[f"box{level}"].shape[1:3] for level in range(len(self._head.strides))]
         priors = torch.tensor(np.concatenate([heads.priors(self._head, k, *sides) for k, sides in enumerate(maps)]))
         with torch.no_grad():
             best = [side.logits[:, : self._classes].max(1) for side in (wanted, given)]
@@ -53,7 +60,8 @@ class Loss:
             sure = torch.maximum(*scores)
             rows = sure.topk(min(_ROWS, len(sure))).indices
         # Each row twice: for the teacher's class, and for the student's.
-        labels, twice = torch.cat([top.indices[rows] for top in best])[:, None], rows.repeat(2)
+        labels = torch.cat([top.indices[rows] for top in best])[:, None]
+        twice = rows.repeat(2)
         (old_scores, old), (new_scores, new) = (
             self._decoded(_Rows(side.box[twice], side.logits[twice]), labels, priors[twice]) for side in (wanted, given)
         )
@@ -78,12 +86,15 @@ class Loss:
         return torch.from_numpy(heads.scores(self._head, *(x.detach().numpy() for x in (*rows, best))))
 
     def _decoded(self, rows: _Rows, labels: Tensor, priors: Tensor) -> tuple[Tensor, Tensor]:
-        """By the runtime's own formulas, traced into a graph."""
+        """The rows' scores and boxes, by the runtime's own formulas traced into a graph."""
         given = {"box": rows.box, "logits": rows.logits, "best": rows.logits.gather(1, labels)[:, 0], "priors": priors}
         if len(labels) not in self._decoders:
             graph = Graph([], {}, {}, [])
-            traced: list[Any] = [Traced(graph, name, value.shape) for name, value in given.items()]
-            results: list[Any] = [heads.scores(self._head, *traced[:3]), heads.boxes(self._head, *traced[::3])]
+            traced: dict[str, Any] = {name: Traced(graph, name, value.shape) for name, value in given.items()}
+            results: list[Any] = [
+                heads.scores(self._head, traced["box"], traced["logits"], traced["best"]),
+                heads.boxes(self._head, traced["box"], traced["priors"]),
+            ]
             graph.outputs = [graph.add("Identity", [x.name], name) for x, name in zip(results, ("scores", "xyxy"))]
             self._decoders[len(labels)] = Runner(graph)
         values = self._decoders[len(labels)](given)

@@ -15,10 +15,12 @@ from edgewright.export.graph.execute import unoptimised
 
 
 class Runner:
+    """Runs one graph on torch tensors."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._constants = {name: torch.tensor(value) for name, value in graph.constants.items()}
-        self._foreign: dict[Node, Callable[..., dict[str, np.ndarray]]] = {}
+        self._fallbacks: dict[Node, Callable[..., dict[str, np.ndarray]]] = {}
 
     def __call__(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Every tensor of the graph. `given` has its inputs, and may stand in for constants."""
@@ -32,14 +34,14 @@ class Runner:
         return values
 
     def _without_gradient(self, node: Node, values: Mapping[str, Tensor]) -> list[Tensor]:
-        """ONNX Runtime computes what torch is not told how to. Layers before it then learn only along other paths."""
+        """Run an operator that has no torch form in ONNX Runtime. Layers before it learn only along other paths."""
         arrays = {name: values[name].detach().numpy() for name in self._graph.variables(node)}
-        if node not in self._foreign:
+        if node not in self._fallbacks:
             inputs = {name: ((None,) * value.ndim, value.dtype) for name, value in arrays.items()}
-            self._foreign[node] = unoptimised(
+            self._fallbacks[node] = unoptimised(
                 Graph([node], self._graph.constants, inputs, node.outputs, self._graph.opset)
             )
-        return list(map(torch.from_numpy, self._foreign[node](arrays).values()))
+        return list(map(torch.from_numpy, self._fallbacks[node](arrays).values()))
 
 
 def rounded(x: Tensor) -> Tensor:
@@ -162,10 +164,10 @@ def _unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
     return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), axes.tolist()).shape)
 
 
-_SAME = "Abs Add Erf Exp Log MatMul Mul Neg Pow Reciprocal Relu Sigmoid Sqrt Sub Tanh Where"
+_NAMED_AS_IN_TORCH = "Abs Add Erf Exp Log MatMul Mul Neg Pow Reciprocal Relu Sigmoid Sqrt Sub Tanh Where"
 # Each takes a node's inputs and attributes. NotImplemented leaves a rare case to ONNX Runtime.
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{op: getattr(torch, op.lower()) for op in _SAME.split()},
+    **{op: getattr(torch, op.lower()) for op in _NAMED_AS_IN_TORCH.split()},
     **{op: getattr(functional, op.lower()) for op in ("Elu", "HardSwish", "Mish", "Softplus")},
     "AveragePool": functools.partial(_pool, mean=True),
     "Clip": lambda x, low=None, high=None: x if low is None and high is None else x.clamp(low, high),

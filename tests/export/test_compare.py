@@ -41,7 +41,7 @@ def races(monkeypatch):
         seen.append(len(rivals))
         return {key: place / 100 for place, key in enumerate(rivals, 1)}
 
-    monkeypatch.setattr(timing, "race", race)
+    monkeypatch.setattr(timing, "time_in_turns", race)
     return seen
 
 

@@ -88,11 +88,11 @@ def test_the_loss_minds_a_sure_box_more_than_an_unlikely_one(kind):
     loss = Loss(Model(None, Spec(Input(16, 8), head, ("a", "b"), 0.5)))
     sureness = torch.tensor([4.0, -6.0]).reshape(1, 1, 2, 1)
     box = torch.cat([torch.tensor([0.5, 0.5, 1.5, 1.5]).expand(1, 1, 2, 4), *[sureness] * head.objectness], 3)
-    taught = {"box0": box, "class0": torch.cat([sureness, sureness - 3], 3)}
+    targets = {"box0": box, "class0": torch.cat([sureness, sureness - 3], 3)}
     moved = (box + 0.05).requires_grad_()
-    loss(taught, {**taught, "box0": moved}).detections.backward()
+    loss(targets, {**targets, "box0": moved}).detections.backward()
     sure, unlikely = moved.grad[0, 0, :, :4].abs().sum(1)
-    assert loss(taught, taught).total == 0 and sure > 10 * unlikely
+    assert loss(targets, targets).total == 0 and sure > 10 * unlikely
 
 
 @pytest.fixture(scope="module")
@@ -167,10 +167,10 @@ def test_tuning_repeats_and_never_ends_worse(pictures, tmp_path, monkeypatch):
 def test_a_block_of_video_is_held_out_whole(pictures, tmp_path):
     teacher, model, _ = quantised(toys.yolox, "openvino", pictures, tmp_path)
     filmed = replace(pictures, items=[item._replace(group=index // 8) for index, item in enumerate(pictures.items)])
-    lessons = TrainingData(teacher, model, filmed, np.random.default_rng(0))
-    (group,) = {item.group for item in lessons._pictures.items}
+    data = TrainingData(teacher, model, filmed, np.random.default_rng(0))
+    (group,) = {item.group for item in data._pictures.items}
     others = [preprocessed(model.spec, model.windows, p.frame).tobytes() for p in filmed if p.item.group != group]
-    assert len(lessons.held_out) == 4 and all(lesson.pixels.tobytes() in others for lesson in lessons.held_out)
+    assert len(data.held_out) == 4 and all(sample.pixels.tobytes() in others for sample in data.held_out)
 
 
 def test_a_second_try_needs_more_confidence():

@@ -32,27 +32,27 @@ def film(path, frames=90, seed=0):
 
 
 @pytest.fixture
-def shelf(tmp_path):
-    with closing(frame_cache.FrameCache(tmp_path, silent)) as shelf:
-        yield shelf
+def cache(tmp_path):
+    with closing(frame_cache.FrameCache(tmp_path, silent)) as cache:
+        yield cache
 
 
 @pytest.mark.parametrize("room", [2**30, 2**10])
-def test_held_frames_are_the_videos_own_in_any_subset(room, shelf, tmp_path, monkeypatch):
+def test_cached_frames_are_the_videos_own_in_any_subset(room, cache, tmp_path, monkeypatch):
     monkeypatch.setattr(frame_cache, "_MAX_BYTES", room)
     cv2.imwrite(str(tmp_path / "b.png"), np.full((20, 30, 3), 7, np.uint8))
     film(tmp_path / "a.avi", 12), film(tmp_path / "c.avi", 12, 1)
     dataset = replace(open_dataset(tmp_path), aspect=(1, 1))
-    held = shelf.videos(dataset)
-    assert (held is dataset) == (room == 2**10)
-    for pair in zip(*(found.subset([1, 11, 12, 13, 23]).frames() for found in (held, dataset)), strict=True):
+    cached = cache.videos(dataset)
+    assert (cached is dataset) == (room == 2**10)
+    for pair in zip(*(found.subset([1, 11, 12, 13, 23]).frames() for found in (cached, dataset)), strict=True):
         np.testing.assert_array_equal(*pair)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.avi", "b.png", "c.avi"]
 
 
 @pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize("aspect", [None, (16, 9)])
-def test_a_large_picture_held_small_gives_the_model_the_same_pixels(fit, aspect, shelf, tmp_path):
+def test_a_large_picture_cached_small_gives_the_model_the_same_pixels(fit, aspect, cache, tmp_path):
     random = np.random.default_rng(0)
     for index, sides in enumerate([(1080, 1920), (1201, 777), (40, 50)]):
         cv2.imwrite(str(tmp_path / f"{index}.bmp"), random.integers(0, 256, (*sides, 3), np.uint8))
@@ -60,16 +60,16 @@ def test_a_large_picture_held_small_gives_the_model_the_same_pixels(fit, aspect,
         replace(open_dataset(tmp_path), aspect=aspect),
         Spec(Input(96, 64, fit=fit), Head("yolox", (8,)), (), 1),
     )
-    held, sizes = shelf.resized(dataset, spec)
-    assert sizes == frame_cache.frame_sizes(dataset) and next(held.frames()).shape[1] == 96
-    for pair in zip(held.frames(), dataset.frames(), strict=True):
+    cached, sizes = cache.resized(dataset, spec)
+    assert sizes == frame_cache.frame_sizes(dataset) and next(cached.frames()).shape[1] == 96
+    for pair in zip(cached.frames(), dataset.frames(), strict=True):
         np.testing.assert_array_equal(*(preprocessed(spec, [InputShape(96, 64)], frame) for frame in pair))
 
 
-def test_frames_can_still_be_read_once_the_cache_is_closed(shelf, tmp_path):
+def test_frames_can_still_be_read_once_the_cache_is_closed(cache, tmp_path):
     dataset = open_dataset(film(tmp_path / "site.avi", 2))
-    part = shelf.videos(dataset).subset([1])
-    shelf.close()
+    part = cache.videos(dataset).subset([1])
+    cache.close()
     np.testing.assert_array_equal(next(part.frames()), next(dataset.subset([1]).frames()))
 
 
