@@ -44,7 +44,7 @@ def to_half(source: Graph, inputs: Iterable[np.ndarray]) -> tuple[Graph, list[st
         if node.op == "Cast" and results:
             node.attrs["to"] = TensorProto.FLOAT16
         in_half.update(results)
-    for name in in_half.intersection(graph.outputs):
+    for name in [name for name in dict.fromkeys(graph.outputs) if name in in_half]:
         node = graph.producers()[name]
         inner = f"{name}~half"
         node.outputs[node.outputs.index(name)] = inner

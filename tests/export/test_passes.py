@@ -145,3 +145,13 @@ def test_a_prelu_is_split_whatever_its_slopes():
     pixels = toy.random.normal(size=graph.inputs["input"][0]).astype("f")
     edited, left_out = passes.optimise(graph, passes.ON_ONNXRUNTIME, pixels)
     assert not left_out and "PRelu" not in {node.op for node in edited.nodes}
+
+
+def test_an_fp16_graph_casts_its_outputs_in_their_own_order():
+    """A set's order would change the file, and so its hash, from one run to the next."""
+    toy = Toy(8, 8)
+    toy.graph.inputs["input"] = ((1, 8, 8, 3), np.dtype(np.uint8))
+    pixels = toy.op("Transpose", toy.op("Cast", "input", to=1), perm=[0, 3, 1, 2])
+    graph = toy.done(*(toy.conv(pixels, 2, gain=0.001) for _ in range(8)))
+    half, _ = to_half(graph, [np.zeros((1, 8, 8, 3), np.uint8)])
+    assert [node.output for node in half.nodes if node.output in graph.outputs] == graph.outputs
