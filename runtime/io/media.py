@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 from typing import Container, Iterator
@@ -120,6 +119,8 @@ class Video:
 
 def _demuxer_complains(path: Path) -> bool:
     """OpenCV lets FFmpeg's errors be seen only as what a process prints, so another one goes through the file."""
+    import subprocess
+
     if getattr(sys, "frozen", False) or not path.is_file():
         return False
     command = [sys.executable, "-u", "-c", _DEMUX, os.path.abspath(path)]

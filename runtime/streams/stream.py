@@ -7,13 +7,15 @@ import threading
 import weakref
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Generator, Iterator
+from typing import TYPE_CHECKING, Generator, Iterator
 
 from edgewright.runtime.errors import ClosedError, InputError
-from edgewright.runtime.streams.live import Live
 from edgewright.runtime.streams.recorded import Damage, Detect, recorded
 from edgewright.runtime.streams.seen import Seen, Status
 from edgewright.runtime.streams.sources import Plan
+
+if TYPE_CHECKING:
+    from edgewright.runtime.streams.live import Live
 
 _log = logging.getLogger("edgewright")
 
@@ -67,6 +69,9 @@ class _Feed:
     """Merges a stream's sources. It is apart from `Stream`, so that nothing here keeps a forgotten stream alive."""
 
     def __init__(self, sources: Plan, timeout: float) -> None:
+        # This is imported late, so that an application without streams does not wait for it.
+        from edgewright.runtime.streams.live import Live
+
         self._plan = sources
         self._events: SimpleQueue[Live | None] = SimpleQueue()
         self.lives = [Live(address, timeout, self._events) for address in sources.addresses]
