@@ -5,3 +5,4 @@ published:
 small: {arch: mtcnn, size: 512, pictures: faces, steps: 100}
 reference: facenet-pytorch
 checkpoint: facenet-pytorch's
+slow: true

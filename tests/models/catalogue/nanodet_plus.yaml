@@ -5,3 +5,4 @@ published:
 small: {arch: nanodet-plus-m, size: 128, config: {teacher: 32}}
 reference: null
 checkpoint: null
+slow: true

@@ -3,3 +3,4 @@ small: {arch: rfcn-test_resnet, size: 192, steps: 200, lr: 0.003, config: {width
 host: region
 reference: null
 checkpoint: null
+slow: true

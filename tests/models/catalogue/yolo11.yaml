@@ -4,3 +4,4 @@ published:  # Ultralytics' yolo11.yaml: the gradients, which leave out the 16 fi
 small: {arch: yolo11-n, size: 128}
 reference: Ultralytics
 checkpoint: a YOLO11n that Ultralytics trained on BCCD
+slow: true

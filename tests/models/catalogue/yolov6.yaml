@@ -4,3 +4,4 @@ published:  # meituan/YOLOv6's README, which counts the fused model
 small: {arch: yolov6-n, size: 128}
 reference: null
 checkpoint: null
+slow: true

@@ -4,3 +4,4 @@ published:  # WongKinYiu/yolov7's notebooks and paper, which count the fused mod
 small: {arch: yolov7-tiny, size: 128}
 reference: null
 checkpoint: null
+slow: true

@@ -4,3 +4,4 @@ published:  # Ultralytics' yolov8.yaml: the gradients, which leave out the 16 fi
 small: {arch: yolov8-n, size: 128}
 reference: Ultralytics
 checkpoint: null
+slow: true

@@ -8,3 +8,4 @@ published:
 small: {arch: yolox-nano, size: 128, steps: 200}
 reference: Megvii's ONNX export
 checkpoint: the weights of yolox_nano.onnx
+slow: true
