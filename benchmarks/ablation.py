@@ -50,7 +50,7 @@ def main() -> None:
     scheme = replace(TARGETS["openvino"].scheme, fused_chains=False)
     for name, published in chosen_models(sys.argv[1:]).items():
         reference, _ = Source(published.path, Overrides(), []).reference(None, silent)
-        model = OneGraphBuilder(reference, TARGETS["openvino"], None, [], []).whole
+        model = OneGraphBuilder(reference, TARGETS["openvino"], None, []).full_size
         harm = Sensitivity(model.pipeline("openvino", throughput_mode()), frames)
         whole, sensitive = quantise(model, scheme, calib, 0, silent)
         models = [whole]

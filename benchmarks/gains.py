@@ -35,7 +35,7 @@ def without(step: str, reference: Model) -> Model:
         mock.patch("edgewright.export.candidates.sparse._WORTH", 2 if step == "sparse head" else 0.05),
         mock.patch("edgewright.export.quantise.search", return_value=[]),
     ):
-        return OneGraphBuilder(reference, target, calib.subset(range(4)), sizes, []).quantised("int8", 0, silent).model
+        return OneGraphBuilder(reference, target, calib.subset(range(4)), sizes).quantised("int8", 0, silent).model
 
 
 def main() -> None:
@@ -49,8 +49,8 @@ def main() -> None:
         same = {
             step
             for step in STEPS
-            if models[step].graph_for(models[step].windows[0]).to_bytes()
-            == whole.graph_for(whole.windows[0]).to_bytes()
+            if models[step].graph_for(models[step].input_shapes[0]).to_bytes()
+            == whole.graph_for(whole.input_shapes[0]).to_bytes()
         }
         times = time_in_turns(
             {step: at_work(m.pipeline("openvino")) for step, m in models.items() if step not in same}, frames

@@ -77,7 +77,7 @@ def main() -> None:
     reference, _ = Source(published.path, Overrides(), []).reference(None, silent)
     calib, names = open_dataset(CALIB).subset(range(arguments.pictures)), reference.spec.names
     val, sizes = relabel(open_dataset(VAL), names, names), [item.size for item in calib.items]
-    candidates = OneGraphBuilder(reference, target, calib, sizes, [])
+    candidates = OneGraphBuilder(reference, target, calib, sizes)
     plain = hard_swish(candidates) if arguments.hard_swish else candidates.quantised("int8", 0, silent).rounded
     print(this_device())
     expected, truths = run(reference.pipeline("openvino", throughput_mode()), val, "", silent)
@@ -92,16 +92,14 @@ def main() -> None:
     row("INT8", "drop", "upper bound", "verdict", "disagreement", "verdict without labels")
     judge("plain", plain, False)
     start = time.process_time()
-    tuned = tune(candidates.shaped, plain, target.scheme, calib, range(arguments.steps), 0)
+    tuned = tune(candidates.multi_shape, plain, target.scheme, calib, range(arguments.steps), 0)
     seconds = time.process_time() - start
     judge(f"{tuned.steps} steps, {seconds:.0f} s of CPU, held-out error × {tuned.error:.2f}", tuned.model, True)
     if arguments.hard_swish:
         # Only its structure matters here.
         with mock.patch("edgewright.export.quantise.search", return_value=[]):
             usual = (
-                OneGraphBuilder(reference, target, calib.subset(range(4)), sizes, [])
-                .quantised("int8", 0, silent)
-                .rounded
+                OneGraphBuilder(reference, target, calib.subset(range(4)), sizes).quantised("int8", 0, silent).rounded
             )
         row("ms a frame, usual and hard-swish", *milliseconds([usual, tuned.model], list(val.frames(8))))
 

@@ -19,7 +19,7 @@ from edgewright.export.writing.publishing import new_bundle
 from edgewright.runtime.bundle.folder import Bundle
 from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress, silent
-from edgewright.verify.report import with_pages
+from edgewright.verify.report import evidence_sections, with_pages
 
 
 def convert(
@@ -37,4 +37,6 @@ def convert(
         built = build(inputs, data, cache, progress)
         selected = select(inputs, data, built, draft, progress)
         report = write(inputs, data, built, selected, draft, progress)
-    return with_pages(Bundle(output), report, selected.judge.evidence, asked.report_pictures)
+        # Drawn while the frames are still cached. The pages themselves also show other devices' records.
+        sections = evidence_sections(selected.judge.bundle, report, selected.judge.evidence, asked.report_pictures)
+    return with_pages(Bundle(output), report, sections, asked.report_pictures)

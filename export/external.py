@@ -47,7 +47,8 @@ def verify_engine(
     made = {"edgewright": version("edgewright"), "model": source.path.name, "model_sha256": source.digest}
     with tempfile.TemporaryDirectory() as folder:
         draft = Draft(Path(folder))
-        stored = draft.add_reference(model, dataset, dataset.notes)
+        stored, notes = draft.add_reference(model, dataset)
+        dataset.notes.extend(notes)
         bundle = draft.open(Manifest(model.spec, stored, (), source.names, None, max_drop, made, {}))
         dataset.notes.insert(0, f"reference's {how}")
         onnx_file = None if is_checkpoint(source.path) else source.path

@@ -17,7 +17,7 @@ from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress, silent
 from edgewright.verify.reference import embedded
 from edgewright.verify.regression import MAX_SLOWDOWN, Baseline
-from edgewright.verify.report import with_pages
+from edgewright.verify.report import evidence_sections, with_pages
 from edgewright.verify.selection import Selector
 from edgewright.verify.verdict.assumptions import assumed_sentence
 from edgewright.verify.verdict.duplicates import calibration_saw
@@ -68,7 +68,7 @@ def verify(
         # The embedded dataset is prepared for this bundle, and would be unfair to another.
         shared = None if data is None else evidence[result.identity]
         report.baseline = earlier.compare(result, shared, max_drop, progress)
-    return with_pages(opened, report, evidence, report_pictures)
+    return with_pages(opened, report, evidence_sections(opened, report, evidence, report_pictures), report_pictures)
 
 
 def build(bundle: str | os.PathLike[str], *, target: str | None = None, progress: Progress = silent) -> Report:

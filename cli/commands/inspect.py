@@ -57,8 +57,9 @@ def _kind(path: Path) -> str:
 
     if os.path.isfile(path / MANIFEST):
         return "bundle"
-    is_cascade = path.suffix.lower() == ".xml" and path.is_file() and xml_root(str(path)) == "opencv_storage"
-    return "model" if is_cascade or options.is_model(path, sources.SUFFIXES) else "dataset"
+    # An OpenCV cascade and an OpenVINO IR are XML, as some labels are.
+    is_xml_model = path.suffix.lower() == ".xml" and path.is_file() and xml_root(str(path)) in ("opencv_storage", "net")
+    return "model" if is_xml_model or options.is_model(path, sources.SUFFIXES) else "dataset"
 
 
 def _model(facts: dict[str, Any]) -> None:

@@ -43,12 +43,9 @@ class FrameCache:
         self._file: IO[bytes] = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._folder = folder
         self._progress = progress
-        self._readers: list[_Readers] = []
 
     def close(self) -> None:
-        """Free the file. From now on, the datasets that it gave decode their frames again."""
-        for readers in self._readers:
-            readers.clear()
+        """Free the file. The datasets that it gave can no longer be read."""
         self._file.close()
 
     def videos(self, dataset: Dataset) -> Dataset:
@@ -84,7 +81,6 @@ class FrameCache:
     def _cached(self, dataset: Dataset, part: Dataset, frames: Iterable[np.ndarray]) -> Dataset:
         """The dataset, with `frames` stored for the items of `part`, as far as there is room."""
         readers: _Readers = {}
-        self._readers.append(readers)
         end = self._file.seek(0, os.SEEK_END) + self._room()
         for frame, item in zip(frames, part.items):
             readers[item.key] = self._put(frame)

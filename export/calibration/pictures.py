@@ -74,7 +74,7 @@ def picture_budget(most: int, fewest: int, multiply_adds: float) -> int:
     return min(most, max(fewest, round(most * _SMALL_MODEL / max(multiply_adds, 1))))
 
 
-def turned(pictures: Dataset) -> list[str]:
+def swapped_frame_notes(pictures: Dataset) -> list[str]:
     """A note if `--frame` has its sides the other way round, which would leave the real frames unjudged."""
     if not pictures.aspect or pictures.aspect[0] == pictures.aspect[1]:
         return []

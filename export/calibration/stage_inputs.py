@@ -42,7 +42,7 @@ class _Reservoir:
         return [np.stack([self._rows[index] for index in batch]) for batch in order]
 
 
-def recorded(model: MultiStageModel, pictures: Dataset, progress: Progress) -> dict[str, list[np.ndarray]]:
+def record_stage_inputs(model: MultiStageModel, pictures: Dataset, progress: Progress) -> dict[str, list[np.ndarray]]:
     """Run the detector, and keep a sample of each stage's inputs. One that is never reached has none."""
     random = np.random.default_rng(0)
     kept = {name: _Reservoir(*graph.inputs[graph.input], random) for name, graph in model.stages.items()}

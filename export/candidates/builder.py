@@ -42,18 +42,18 @@ class Candidate(Generic[Form]):
 class CandidateBuilder(ABC, Generic[Form]):
     """Builds one target's candidates. Builders that are given one `quantised` share the quantiser's work."""
 
-    whole: Form
+    full_size: Form
     """FP32 on the full input: the same function as the reference."""
-    shaped: Form
-    """With graphs for smaller input shapes, where they pay. Otherwise it is `whole`."""
+    multi_shape: Form
+    """With graphs for smaller input shapes, where they pay. Otherwise it is `full_size`."""
     work: dict[str, int]
     """Multiply-adds of each layer."""
 
-    def __init__(
-        self, reference: Form, target: Target, pictures: Dataset | None, notes: list[str], quantised: Quantised | None
-    ) -> None:
+    def __init__(self, reference: Form, target: Target, pictures: Dataset | None, quantised: Quantised | None) -> None:
         self.reference: Form = reference
-        self.target, self.pictures, self.notes = target, pictures, notes
+        self.target, self.pictures = target, pictures
+        self.notes: list[str] = []
+        """What the user should know about this target's candidates."""
         self._quantised = {} if quantised is None else quantised
 
     @abstractmethod

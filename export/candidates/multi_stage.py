@@ -45,38 +45,37 @@ class MultiStageBuilder(CandidateBuilder[MultiStageModel]):
         target: Target,
         pictures: Dataset | None,
         inputs: dict[str, list[np.ndarray]],
-        notes: list[str],
         quantised: Quantised,
     ) -> None:
-        super().__init__(reference, target, pictures, notes, quantised)
+        super().__init__(reference, target, pictures, quantised)
         self._inputs, stages = inputs, {}
         for name, graph in reference.stages.items():
             shape, dtype = graph.inputs[graph.input]
             noise = np.random.default_rng(0).uniform(0, 256 if dtype == np.uint8 else 1, shape).astype(dtype)
             stages[name] = self._optimised(graph, (inputs.get(name) or [noise])[0])
-        self.whole = self.shaped = replace(reference, stages=stages)
+        self.full_size = self.multi_shape = replace(reference, stages=stages)
         self.work = {layer: cost for graph in stages.values() for layer, cost in graph.multiply_adds().items()}
 
     def quantised(self, precision: str, seed: int, progress: Progress, tune: float = 0) -> Candidate[MultiStageModel]:
-        model, sensitive = self.whole, list[SensitiveLayers]()
+        model, sensitive = self.full_size, list[SensitiveLayers]()
         for name, inputs in self._inputs.items():
             if not inputs:
                 self._note(f"the stage {name} stays FP32, since no calibration picture reaches it")
                 continue
-            graph = self.whole.stages[name]
+            graph = self.full_size.stages[name]
             if precision == "int8":
                 assert self.pictures
                 work = partial(
-                    quantise, self.whole.stage(name), self.target.scheme, self.pictures, seed, progress, inputs
+                    quantise, self.full_size.stage(name), self.target.scheme, self.pictures, seed, progress, inputs
                 )
                 stage, found = self._quantised_once((name, seed), work)
                 graph, sensitive = stage.graph, sensitive + found
-            graph, exact = self._with_fp16(graph, precision, inputs[:_PEAK_RUNS], progress)
-            model = replace(model.with_stage(name, graph), exact=model.exact + exact)
+            graph, fp32_nodes = self._with_fp16(graph, precision, inputs[:_PEAK_RUNS], progress)
+            model = replace(model.with_stage(name, graph), fp32_nodes=model.fp32_nodes + fp32_nodes)
         return Candidate(precision, model, sensitive=sensitive)
 
     def lowered(self, model: MultiStageModel) -> MultiStageModel:
-        return replace(model, ending=partial(lower, target=self.target))
+        return replace(model, lowering=partial(lower, target=self.target))
 
     def smaller(self, model: MultiStageModel) -> Sequence[MultiStageModel]:
         return []

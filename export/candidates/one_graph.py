@@ -46,24 +46,23 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         target: Target,
         pictures: Dataset | None,
         frame_sizes: Sequence[tuple[int, int]],
-        notes: list[str],
         quantised: Quantised | None = None,
     ) -> None:
-        super().__init__(reference, target, pictures, notes, quantised)
+        super().__init__(reference, target, pictures, quantised)
         self._frame_sizes = frame_sizes
         given = reference.spec.input
         noise = np.random.default_rng(0).integers(0, 256, (given.height, given.width, 3), np.uint8)
-        pixels = preprocessed(reference.spec, reference.windows, next(pictures.frames(1)) if pictures else noise)
-        self.whole = replace(reference, graph=self._optimised(reference.graph, pixels))
+        pixels = preprocessed(reference.spec, reference.input_shapes, next(pictures.frames(1)) if pictures else noise)
+        self.full_size = replace(reference, graph=self._optimised(reference.graph, pixels))
         # A graph that the target cannot take is refused now, and not after minutes of quantising.
-        lower(self.whole.graph, target)
-        self._dense = self.whole
+        lower(self.full_size.graph, target)
+        self._dense = self.full_size
         if target.cpu and target.outputs == "logits":
-            self.whole = with_sparse_head(self.whole)
-        self.shaped = self._shaped(self.whole)
-        self.work = self.whole.graph.multiply_adds()
+            self.full_size = with_sparse_head(self.full_size)
+        self.multi_shape = self._with_input_shapes(self.full_size)
+        self.work = self.full_size.graph.multiply_adds()
 
-    def _shaped(self, model: Model) -> Model:
+    def _with_input_shapes(self, model: Model) -> Model:
         # Accelerators build an engine slowly, so they get a second shape only for a fixed camera.
         worth = self.target.outputs != "final" and (self.target.cpu or len(self._frame_sizes) == 1)
         shaped = with_shapes(model, self._frame_sizes) if worth else model
@@ -71,7 +70,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
 
     def quantised(self, precision: str, seed: int, progress: Progress, tune: float = 0) -> Candidate[Model]:
         # Measuring runs one graph at all input shapes. One whose sizes are fixed is measured on the full input.
-        model = self.shaped if open_sized(self.shaped) else self.whole
+        model = self.multi_shape if open_sized(self.multi_shape) else self.full_size
         if precision == "int8" and self._compiles(self._dense):
             # The compiler leaves out cells by itself, so the class layers are quantised with the rest.
             dense = replace(self._dense, shapes=model.shapes)
@@ -80,7 +79,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
             made = self._int8(model, self.target.scheme, seed, tune, progress)
         else:
             made = Candidate("fp16", self._half(model, precision, progress))
-        model = replace(made.model, shapes=self.shaped.shapes)
+        model = replace(made.model, shapes=self.multi_shape.shapes)
         return replace(made, model=trimmed(model, self._frame_sizes) if self.target.cpu else model)
 
     def _compiles(self, model: Model) -> bool:
@@ -88,7 +87,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         if not (self.target.native and engines.installed(engines.NATIVE)):
             return False
         try:
-            model.program_for(model.windows[-1])
+            model.program_for(model.input_shapes[-1])
         except UnsupportedOperator as error:
             cause = f"it cannot take the {error.op} node {source_layer(error.node)}"
         except ProgramError as error:
@@ -115,7 +114,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         untuned = model
         if tune:
             model = self._tuned(teacher, model, scheme, seed, tune, progress)
-        rounded = replace(model, shapes=self.shaped.shapes)
+        rounded = replace(model, shapes=self.multi_shape.shapes)
         return Candidate("int8", self._half(model, "int8", progress), rounded, sensitive, model is not untuned)
 
     def _tuned(
@@ -131,14 +130,14 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         return model
 
     def _half(self, model: Model, precision: str, progress: Progress) -> Model:
-        graph, exact = self._with_fp16(model.graph, precision, self.inputs(model), progress)
-        return replace(model, graph=graph, exact=exact)
+        graph, fp32_nodes = self._with_fp16(model.graph, precision, self.inputs(model), progress)
+        return replace(model, graph=graph, fp32_nodes=fp32_nodes)
 
     def inputs(self, model: Model) -> Iterator[np.ndarray]:
         """Enough pictures to find the peak of each tensor."""
         assert self.pictures
-        windows = model.windows if open_sized(self.shaped) else model.windows[-1:]
-        return (preprocessed(model.spec, windows, frame) for frame in self.pictures.frames(_PEAK_PICTURES))
+        input_shapes = model.input_shapes if open_sized(self.multi_shape) else model.input_shapes[-1:]
+        return (preprocessed(model.spec, input_shapes, frame) for frame in self.pictures.frames(_PEAK_PICTURES))
 
     def lowered(self, model: Model) -> Model:
         adapter = _OUTPUT_ADAPTERS[self.target.outputs]
@@ -146,7 +145,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
         def lowering(graph: Graph, spec: Spec) -> Graph:
             return lower(adapter(graph, spec), self.target)
 
-        return replace(model, ending=lowering, standalone=adapter is standalone)
+        return replace(model, lowering=lowering, standalone=adapter is standalone)
 
     def smaller(self, model: Model) -> list[Model]:
-        return [self._shaped(small) for small in smaller(model)]
+        return [self._with_input_shapes(small) for small in smaller(model)]

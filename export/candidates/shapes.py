@@ -24,18 +24,18 @@ _TRIM_TO = 8
 _ANY_SIZE = POINTWISE | POOLS | {"Cast", "Concat", "Conv", "ConvTranspose", "PRelu", "ReduceMax", "Split", "Transpose"}
 
 
-def _fits(model: Model, window: InputShape) -> bool:
-    """Whether the graph can be made for this window, with every output's map at the size that follows from it."""
+def _fits(model: Model, shape: InputShape) -> bool:
+    """Whether the graph can be made for this input shape, with every output's map at the size that follows from it."""
     old = model.graph.shapes()
     full = old[model.graph.input][1:3]
     try:
-        graph = model.graph_for(window)
+        graph = model.graph_for(shape)
         # Shape inference lets a Reshape to the wrong size through, and a run does not.
-        outputs = unoptimised(graph)({graph.input: np.zeros((1, *window[::-1], 3), np.uint8)})
+        outputs = unoptimised(graph)({graph.input: np.zeros((1, *shape[::-1], 3), np.uint8)})
     except Exception:  # ONNX's and ONNX Runtime's errors share no narrower base.
         return False
     return all(
-        value.shape[1:3] == tuple(-(-a * b // c) for a, b, c in zip(window[::-1], old[name][1:3], full))
+        value.shape[1:3] == tuple(-(-a * b // c) for a, b, c in zip(shape[::-1], old[name][1:3], full))
         for name, value in outputs.items()
     )
 
@@ -57,42 +57,42 @@ def _has_pixels(graph: Graph, name: str) -> bool:
 
 
 def with_shapes(model: Model, frame_sizes: Iterable[tuple[int, int]]) -> Model:
-    """Add, one at a time, the window that saves most work on frames of these widths and heights."""
+    """Add, one at a time, the input shape that saves most work on frames of these widths and heights."""
     if not model.spec.head.gridded:
         return model
     cell = _coarsest_stride(model)
-    needs = Counter(_least_window(model.spec, cell, *size) for size in frame_sizes)
-    windows = [model.windows[-1]]
-    while needs and len(windows) <= _MAX_SHAPES:
-        best = min(sorted(needs), key=lambda window: _work(needs, [*windows, window]))
-        if _work(needs, [*windows, best]) > _work(needs, windows) * (1 - _WORTH):
+    needs = Counter(_least_shape(model.spec, cell, *size) for size in frame_sizes)
+    shapes = [model.input_shapes[-1]]
+    while needs and len(shapes) <= _MAX_SHAPES:
+        best = min(sorted(needs), key=lambda shape: _work(needs, [*shapes, shape]))
+        if _work(needs, [*shapes, best]) > _work(needs, shapes) * (1 - _WORTH):
             break
-        windows.append(best)
-    return replace(model, shapes=tuple(w for w in windows[1:] if open_sized(model) or _fits(model, w)))
+        shapes.append(best)
+    return replace(model, shapes=tuple(w for w in shapes[1:] if open_sized(model) or _fits(model, w)))
 
 
 def trimmed(model: Model, frame_sizes: Sequence[tuple[int, int]]) -> Model:
-    """Cut each window's last cell down to what most of its frames reach, where the graph can take maps of odd sizes.
+    """Cut each shape's last cell down to what most of its frames reach, where the graph can take maps of odd sizes.
 
-    This comes last, since the graph of such a window no longer takes any other.
+    This comes last, since the graph of such an input shape no longer takes any other.
     """
-    needs = Counter(_least_window(model.spec, _TRIM_TO, *size) for size in frame_sizes)
-    windows = list(model.windows)
-    for index, window in enumerate(model.shapes):
-        others = windows[:index] + windows[index + 1 :]
-        cuts = [window, *(need for need in sorted(needs) if _holds(window, need))]
-        windows[index] = min((_work(needs, [*others, cut]), rank, cut) for rank, cut in enumerate(cuts))[2]
-    shapes = tuple(windows[:-1])
-    return replace(model, shapes=shapes) if all(_fits(model, window) for window in shapes) else model
+    needs = Counter(_least_shape(model.spec, _TRIM_TO, *size) for size in frame_sizes)
+    shapes = list(model.input_shapes)
+    for index, shape in enumerate(model.shapes):
+        others = shapes[:index] + shapes[index + 1 :]
+        cuts = [shape, *(need for need in sorted(needs) if _holds(shape, need))]
+        shapes[index] = min((_work(needs, [*others, cut]), rank, cut) for rank, cut in enumerate(cuts))[2]
+    smaller_shapes = tuple(shapes[:-1])
+    return replace(model, shapes=smaller_shapes) if all(_fits(model, shape) for shape in smaller_shapes) else model
 
 
 def _work(needs: Counter[InputShape], offered: list[InputShape]) -> int:
-    """The pixels that are computed, if each frame takes the smallest window that holds it."""
+    """The pixels that are computed, if each frame takes the smallest input shape that holds it."""
     return sum(min(w.width * w.height for w in offered if _holds(w, need)) * count for need, count in needs.items())
 
 
-def _holds(window: InputShape, need: InputShape) -> bool:
-    return window.width >= need.width and window.height >= need.height
+def _holds(shape: InputShape, need: InputShape) -> bool:
+    return shape.width >= need.width and shape.height >= need.height
 
 
 def _coarsest_stride(model: Model) -> int:
@@ -103,7 +103,7 @@ def _coarsest_stride(model: Model) -> int:
     return max(2 ** round(math.log2(model.spec.input.height / deepest)), *model.spec.head.strides)
 
 
-def _least_window(spec: Spec, cell: int, frame_width: int, frame_height: int) -> InputShape:
+def _least_shape(spec: Spec, cell: int, frame_width: int, frame_height: int) -> InputShape:
     x, y, width, height = place(spec, frame_width, frame_height)
     return InputShape(
         min(spec.input.width, -(-(x + width) // cell) * cell), min(spec.input.height, -(-(y + height) // cell) * cell)

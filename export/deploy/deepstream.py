@@ -46,21 +46,21 @@ nms-iou-threshold={iou}
 def files(job: Job) -> DeploymentFiles:
     """The config, the labels, the graph, and the script that builds its plan."""
     target, spec = job.builder.target, job.model.spec
-    width, height = job.model.windows[0]
+    width, height = job.model.input_shapes[0]
     # nvinfer pads with black, and has no area or cubic filter on every platform.
     spec = replace(spec, input=replace(spec.input, width=width, height=height, fill=0, interpolation="linear"))
-    model = replace(job.model, spec=spec, shapes=(), ending=lambda graph, _: lower(_for_parser(graph, spec), target))
-    graph = model.graph_for(model.windows[0])
+    model = replace(job.model, spec=spec, shapes=(), lowering=lambda graph, _: lower(_for_parser(graph, spec), target))
+    graph = model.graph_for(model.input_shapes[0])
     fit = spec.input.fit
     facts = {"keep": fit != "stretch", "centre": fit == "letterbox", "iou": spec.iou, "score": WORKING_SCORE}
     contents: dict[str, bytes | str] = {
-        "build.sh": script(trtexec(target, job.precision, model.exact, "model.onnx", "model.plan")),
+        "build.sh": script(trtexec(target, job.precision, model.fp32_nodes, "model.onnx", "model.plan")),
         "config_infer.txt": _CONFIG.format(classes=len(spec.names), **facts),
         "labels.txt": labels(model),
         "model.onnx": graph.to_bytes(),
     }
     return DeploymentFiles(
-        contents, job.simulate(replace(model, ending=lambda *_: _as_parsed(graph, spec)), job.precision)
+        contents, job.simulate(replace(model, lowering=lambda *_: _as_parsed(graph, spec)), job.precision)
     )
 
 

@@ -21,7 +21,7 @@ def files(job: Job) -> DeploymentFiles:
     half = job.candidates["fp16"].model
     reasons = []
     if "int8" in job.candidates and (quantised := job.candidates["int8"].rounded):
-        int8 = _int8_files(job, replace(quantised, exact=half.exact))
+        int8 = _int8_files(job, replace(quantised, fp32_nodes=half.fp32_nodes))
         if int8.result.verdict in ("pass", "unverified"):
             return int8
         reasons.append(f"INT8 is left out, since with every tensor rounded, as on a DLA, {int8.result.reasons[0]}")
@@ -51,10 +51,10 @@ def _calibration_cache(tensorrt: tuple[int, ...], scales: dict[str, float]) -> s
 
 
 def _graph_and_script(job: Job, model: Model, precision: str) -> dict[str, bytes | str]:
-    build = trtexec(job.builder.target, precision, model.exact, "model.onnx", "model.plan", dla=True)
+    build = trtexec(job.builder.target, precision, model.fp32_nodes, "model.onnx", "model.plan", dla=True)
     if precision == "int8":
         build += " --calib=calibration.cache"
-    return {"build.sh": script(build), "model.onnx": model.graph_for(model.windows[0]).to_bytes()}
+    return {"build.sh": script(build), "model.onnx": model.graph_for(model.input_shapes[0]).to_bytes()}
 
 
 def _without_qdq(source: Graph) -> tuple[Graph, dict[str, float]]:

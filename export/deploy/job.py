@@ -30,7 +30,7 @@ class Job(NamedTuple):
     @property
     def graph(self) -> Graph:
         """The selected graph as the target takes it: for the camera's shape, if there is one."""
-        return self.builder.lowered(self.model).graph_for(self.model.windows[0])
+        return self.builder.lowered(self.model).graph_for(self.model.input_shapes[0])
 
 
 class DeploymentFiles(NamedTuple):
@@ -40,8 +40,10 @@ class DeploymentFiles(NamedTuple):
     result: Result
 
 
-def trtexec(target: Target, precision: str, exact: tuple[str, ...], graph: str, plan: str, dla: bool = False) -> str:
-    """The command that builds the file `plan` from the file `graph`. `exact` names the nodes that must stay FP32."""
+def trtexec(
+    target: Target, precision: str, fp32_nodes: tuple[str, ...], graph: str, plan: str, dla: bool = False
+) -> str:
+    """The command that builds the file `plan` from the file `graph`. `fp32_nodes` must stay FP32."""
     words = [f"--onnx={graph}", f"--saveEngine={plan}"]
     if dla:
         words += ["--useDLACore=0", "--allowGPUFallback"]
@@ -51,8 +53,9 @@ def trtexec(target: Target, precision: str, exact: tuple[str, ...], graph: str, 
             words.append("--stronglyTyped")
     else:
         words += {"int8": ["--int8", "--fp16"], "fp16": ["--fp16"], "fp32": []}[precision]
-        if exact and target.tensorrt >= (8, 5):
-            words += ["--precisionConstraints=prefer", "--layerPrecisions=" + ",".join(f"{x}:fp32" for x in exact)]
+        if fp32_nodes and target.tensorrt >= (8, 5):
+            pinned = ",".join(f"{name}:fp32" for name in fp32_nodes)
+            words += ["--precisionConstraints=prefer", f"--layerPrecisions={pinned}"]
     # TensorRT 8.2 allows itself only 16 MB by default.
     if target.tensorrt < (8, 5):
         words.append("--workspace=1024")

@@ -17,7 +17,9 @@ def files(job: Job) -> DeploymentFiles:
             f'{side} {{ name: "{name}" data_type: {_TYPES[types[name].name]} dims: {list(shapes[name])} }}'
             for name in names
         ]
-    build = trtexec(job.builder.target, job.precision, job.model.exact, "detector/model.onnx", "detector/1/model.plan")
+    build = trtexec(
+        job.builder.target, job.precision, job.model.fp32_nodes, "detector/model.onnx", "detector/1/model.plan"
+    )
     contents: dict[str, bytes | str] = {
         "build.sh": script("mkdir -p detector/1", build),
         "detector/config.pbtxt": "\n".join([*lines, ""]),

@@ -32,7 +32,7 @@ class BaseModel(ABC):
     """A list of graphs, some arrays, and the spec that says how a pipeline runs them."""
 
     spec: Spec
-    exact: tuple[str, ...]
+    fp32_nodes: tuple[str, ...]
 
     @property
     @abstractmethod

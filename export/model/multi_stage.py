@@ -26,14 +26,14 @@ class MultiStageModel(BaseModel):
     """What the program calls each stage's outputs. They get these names last, since passes keep only their order."""
     spec: Spec
     tables: dict[str, np.ndarray]
-    exact: tuple[str, ...] = ()
+    fp32_nodes: tuple[str, ...] = ()
     """Nodes that would overflow FP16."""
-    ending: Callable[[Graph], Graph] = lambda graph: graph
+    lowering: Callable[[Graph], Graph] = lambda graph: graph
     """What a target does to each stage."""
 
     def graph_for(self, stage: str) -> Graph:
         """A stage's graph, as its target takes it and with the output names that the program expects."""
-        graph = self.ending(self.stages[stage]).copy()
+        graph = self.lowering(self.stages[stage]).copy()
         names = dict(zip(graph.outputs, self.outputs[stage], strict=True))
         for node in graph.nodes:
             node.inputs, node.outputs = ([names.get(x, x) for x in side] for side in (node.inputs, node.outputs))

@@ -29,9 +29,9 @@ class Model(BaseModel):
     """Input shapes smaller than the full input, each of which gets a graph of its own."""
     sparse: dict[str, np.ndarray] = field(default_factory=dict)
     """Weights of the class layers that were cut off, for the runtime to apply at the best cells."""
-    exact: tuple[str, ...] = ()
+    fp32_nodes: tuple[str, ...] = ()
     """Nodes that would overflow FP16."""
-    ending: Callable[[Graph, Spec], Graph] = lambda graph, _: graph
+    lowering: Callable[[Graph, Spec], Graph] = lambda graph, _: graph
     """What a target does to the graph of each input shape, once its shape is fixed."""
     standalone: bool = False
     """Whether that puts preprocessing and NMS inside."""
@@ -39,23 +39,25 @@ class Model(BaseModel):
     """For the compiled engine: the graph that its programs are made from, which has all of its class layers."""
 
     @property
-    def windows(self) -> tuple[InputShape, ...]:
+    def input_shapes(self) -> tuple[InputShape, ...]:
         """The full input comes last, for frames that fit no other."""
         return (*self.shapes, InputShape(self.spec.input.width, self.spec.input.height))
 
-    def graph_for(self, window: InputShape) -> Graph:
+    def graph_for(self, input_shape: InputShape) -> Graph:
         """The graph for one input shape, as its target takes it."""
-        return self.ending(at_size(self.graph, *window), self.spec)
+        return self.lowering(at_size(self.graph, *input_shape), self.spec)
 
-    def program_for(self, window: InputShape) -> bytes:
+    def program_for(self, input_shape: InputShape) -> bytes:
         """The program file for one input shape. Raises `UnsupportedOperator`, or `ProgramError` past a limit."""
-        return files.to_bytes(to_program(at_size(self.compiled or self.graph, *window), self.spec))
+        return files.to_bytes(to_program(at_size(self.compiled or self.graph, *input_shape), self.spec))
 
     @property
     def parts(self) -> list[Part]:
         stage = STANDALONE if self.standalone else NETWORK
-        programs = [partial(self.program_for, window) if self.compiled else None for window in self.windows]
-        return [Part(stage, *w, partial(self.graph_for, w), program) for w, program in zip(self.windows, programs)]
+        programs = [
+            partial(self.program_for, input_shape) if self.compiled else None for input_shape in self.input_shapes
+        ]
+        return [Part(stage, *w, partial(self.graph_for, w), program) for w, program in zip(self.input_shapes, programs)]
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:

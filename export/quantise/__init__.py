@@ -52,7 +52,7 @@ def quantise(
     def inputs(limit: int) -> Iterator[np.ndarray]:
         if given:
             return iter(given[:limit])
-        return (preprocessed(model.spec, model.windows, frame) for frame in pictures.frames(limit))
+        return (preprocessed(model.spec, model.input_shapes, frame) for frame in pictures.frames(limit))
 
     # Convolutions of a pooled vector, as in squeeze-and-excite, cost nothing and are easily hurt. So are the box
     # layers of a sparse head, whose input leaves the graph in float anyway.

@@ -26,7 +26,7 @@ def sampling_odds(model: Model, inputs: Sequence[np.ndarray]) -> dict[str, list[
     pipeline = model.pipeline("openvino")
     sessions, levels = {}, [list[np.ndarray]() for _ in head.strides]
     for pixels in inputs:
-        index = model.windows.index(InputShape(pixels.shape[2], pixels.shape[1]))
+        index = model.input_shapes.index(InputShape(pixels.shape[2], pixels.shape[1]))
         if index not in sessions:
             sessions[index] = pipeline.engine(index).session()
         session = sessions[index]

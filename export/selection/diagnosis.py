@@ -41,7 +41,7 @@ def diagnose(builder: CandidateBuilder, candidate: Candidate, engine: str | None
 def _errors(builder: CandidateBuilder, candidate: Candidate, engine: str | None) -> dict[str, float]:
     """For each step from the reference to the engine, how far its boxes are from those of the step before."""
     assert builder.pictures
-    optimised, model, precision = builder.whole, candidate.model, candidate.precision
+    optimised, model, precision = builder.full_size, candidate.model, candidate.precision
     frames = [shrunk(frame, optimised.spec.input) for frame in builder.pictures.frames(_PICTURES)]
     steps = {_OPTIMISATION: optimised}
     if isinstance(model, Model):
@@ -52,7 +52,7 @@ def _errors(builder: CandidateBuilder, candidate: Candidate, engine: str | None)
     pipelines = [one.pipeline("onnxruntime", settings) for one in (builder.reference, *steps.values())]
     errors = {step: Sensitivity(before, frames)(after) for step, before, after in zip(steps, pipelines, pipelines[1:])}
     if engine:
-        real = model.pipeline(engine, replace(throughput_mode(), precision=precision, exact=model.exact))
+        real = model.pipeline(engine, replace(throughput_mode(), precision=precision, fp32_nodes=model.fp32_nodes))
         # Two sound runs of a rounded graph round differently, so only what the engine adds to that counts.
         in_float = pipelines[-2] if precision in steps else pipelines[-1]
         errors[_ENGINE] = max(0.0, Sensitivity(in_float, frames)(real) - errors.get(precision, 0))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Callable
 
 from edgewright.export.calibration.frame_cache import FrameCache, frame_sizes
-from edgewright.export.calibration.stage_inputs import recorded
+from edgewright.export.calibration.stage_inputs import record_stage_inputs
 from edgewright.export.candidates.builder import Candidate, CandidateBuilder, Quantised
 from edgewright.export.candidates.multi_stage import MultiStageBuilder
 from edgewright.export.candidates.one_graph import OneGraphBuilder
@@ -71,8 +71,8 @@ def _builders(
     quantised: Quantised = {}
     calibration = None if options.precision == "fp32" else pictures
     if isinstance(reference, MultiStageModel):
-        stage_inputs = recorded(reference, calibration, progress) if calibration else {}
-        return lambda target: MultiStageBuilder(reference, target, pictures, stage_inputs, [], quantised)
+        stage_inputs = record_stage_inputs(reference, calibration, progress) if calibration else {}
+        return lambda target: MultiStageBuilder(reference, target, pictures, stage_inputs, quantised)
     sizes: list[tuple[int, int]] = []
     if calibration:
         pictures, sizes = cache.resized(calibration, reference.spec)
@@ -80,7 +80,7 @@ def _builders(
         sizes = frame_sizes(pictures)
     if options.frame:
         sizes = [options.frame]
-    return lambda target: OneGraphBuilder(reference, target, pictures, sizes, [], quantised)
+    return lambda target: OneGraphBuilder(reference, target, pictures, sizes, quantised)
 
 
 def _build_target(builder: CandidateBuilder, options: Options, progress: Progress) -> TargetBuild:
@@ -89,11 +89,11 @@ def _build_target(builder: CandidateBuilder, options: Options, progress: Progres
         builder.quantised(name, options.seed, progress, options.tune) for name in precisions if name != "fp32"
     ]
     if target.bfloat16 and len(precisions) > 1:
-        candidates.append(Candidate(BF16, builder.shaped))
+        candidates.append(Candidate(BF16, builder.multi_shape))
     if "fp32" in precisions:
-        candidates.append(Candidate("fp32", builder.shaped))
+        candidates.append(Candidate("fp32", builder.multi_shape))
         # On an accelerator, one more candidate would cost minutes of building.
-        if target.cpu and builder.shaped is not builder.whole:
-            candidates.append(Candidate("fp32", builder.whole))
+        if target.cpu and builder.multi_shape is not builder.full_size:
+            candidates.append(Candidate("fp32", builder.full_size))
     smaller = builder.smaller(candidates[0].model) if options.min_fps else []
     return TargetBuild(builder, candidates, [replace(candidates[0], model=model) for model in smaller])

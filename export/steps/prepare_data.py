@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgewright.export.calibration.frame_cache import FrameCache
-from edgewright.export.calibration.pictures import split_pictures, turned
+from edgewright.export.calibration.pictures import split_pictures, swapped_frame_notes
 from edgewright.export.steps.load import Inputs
 from edgewright.verify.datasets.dataset import Dataset
 from edgewright.verify.progress import Progress
@@ -33,6 +33,8 @@ def prepare_data(inputs: Inputs, cache: FrameCache, progress: Progress) -> Data:
         return Data(None, None, {}, [])
     # FP32 calibrates nothing, so every picture may count towards its verdict.
     if inputs.options.precision == "fp32":
-        return Data(calibration or given, given, {}, turned(given))
+        return Data(calibration or given, given, {}, swapped_frame_notes(given))
     split = split_pictures(calibration, validation, np.random.default_rng(inputs.options.seed), progress)
-    return Data(split.calibration, split.validation, dict(split.arrays), [*split.notes, *turned(split.validation)])
+    return Data(
+        split.calibration, split.validation, dict(split.arrays), [*split.notes, *swapped_frame_notes(split.validation)]
+    )

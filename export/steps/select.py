@@ -35,8 +35,8 @@ class Selected:
 
 def select(inputs: Inputs, data: Data, built: Build, draft: Draft, progress: Progress) -> Selected:
     """A target that runs here is selected by its real engines, and any other by simulation."""
-    options, notes = inputs.options, list[str]()
-    reference = draft.add_reference(built.reference, data.calibration, notes)
+    options = inputs.options
+    reference, notes = draft.add_reference(built.reference, data.calibration)
     entered = [enter(draft, target.builder, target.candidates, target.smaller) for target in built.targets]
     variants = tuple(entry.variant for entries in entered for entry in (*entries.full_size, *entries.smaller))
     spec, names, made = built.reference.spec, inputs.source.names, _how_it_was_made(inputs, data, built)

@@ -60,7 +60,7 @@ class TrainingData:
     def _sample(self, frame: np.ndarray) -> Sample:
         """Each side resizes in its own way, so the student learns to make up for that too."""
         given, pixels = (
-            preprocessed(model.spec, self._student.windows, frame) for model in (self._teacher, self._student)
+            preprocessed(model.spec, self._student.input_shapes, frame) for model in (self._teacher, self._student)
         )
         targets = self._run({self._teacher.graph.input: given})
         return Sample(pixels, {name: torch.from_numpy(value) for name, value in targets.items()})

@@ -59,14 +59,17 @@ class Draft:
         np.savez_compressed(stream, **arrays)  # type: ignore[arg-type]
         return self.add(path, stream.getvalue())
 
-    def add_reference(self, model: BaseModel, pictures: Dataset | None, notes: list[str]) -> Variant:
-        """Write the reference. ONNX Runtime checks it, since a fault in OpenVINO would be on both sides alike."""
+    def add_reference(self, model: BaseModel, pictures: Dataset | None) -> tuple[Variant, list[str]]:
+        """Write the reference, and return it with any notes.
+
+        ONNX Runtime checks it, since a fault in OpenVINO would be on both sides of a verdict alike.
+        """
         variant = self.add_model(model, None, "fp32", {})
         frames = list(pictures.frames(_CHECKED_PICTURES)) if pictures and variant.graphs else []
         if frames and Sensitivity(model.pipeline("onnxruntime"), frames)(model.pipeline("openvino")) > _SAME_BOXES:
-            notes.append("OpenVINO and ONNX Runtime disagree on the float model, so the reference runs in ONNX Runtime")
-            return replace(variant, engines=("onnxruntime",))
-        return variant
+            note = "OpenVINO and ONNX Runtime disagree on the float model, so the reference runs in ONNX Runtime"
+            return replace(variant, engines=("onnxruntime",)), [note]
+        return variant, []
 
     def add_model(self, model: BaseModel, target: Target | None, precision: str, work: dict[str, int]) -> Variant:
         """Write a model's graphs and arrays as a variant of the target; or, without one, as the reference."""
@@ -79,7 +82,7 @@ class Draft:
             program = self.add(f"{name}.program", part.program()) if part.program else None
             graphs.append(GraphFile(path, part.width, part.height, part.stage, program))
         engines: tuple[str, ...] = ONNX_ON_CPU if graphs else (NO_GRAPH,)
-        variant = Variant("reference", precision, engines, spec.input, tuple(graphs), work, exact=model.exact)
+        variant = Variant("reference", precision, engines, spec.input, tuple(graphs), work, exact=model.fp32_nodes)
         if model.arrays and spec.host:
             variant = replace(variant, tables=self.add_arrays(f"{stem}-tables.npz", model.arrays))
         elif model.arrays:

@@ -90,7 +90,7 @@ class Bundle:
             graphs = [self.read(graph.path) for graph in variant.graphs]
             if any(map(names_other_files, graphs)):
                 raise BundleError(f"{self.folder}: a graph keeps weights in other files, which no bundle's does")
-        settings = replace(settings, precision=variant.precision, exact=variant.exact)
+        settings = replace(settings, precision=variant.precision, fp32_nodes=variant.exact)
 
         def load(index: int) -> engines.Engine:
             cache = self.cache(variant.graphs[index], engine) if cached else None

@@ -40,8 +40,8 @@ def open_pipeline(
         from edgewright.runtime.hosts.pipeline import HostPipeline
 
         return HostPipeline(spec, [graph.stage for graph in graphs], load, arrays, threads=threads)
-    windows = [InputShape(graph.width, graph.height) for graph in graphs]
+    input_shapes = [InputShape(graph.width, graph.height) for graph in graphs]
     if engine == NATIVE:
-        return Native(spec, windows, load)
+        return Native(spec, input_shapes, load)
     kind = Standalone if graphs[0].stage == STANDALONE else Pipeline
-    return kind(spec, windows, load, arrays)
+    return kind(spec, input_shapes, load, arrays)

@@ -28,7 +28,7 @@ class Settings:
     unoptimised: bool = False
     """Fuse nothing. This is how ONNX Runtime simulates a device that is not here."""
     precision: str = "fp32"
-    exact: tuple[str, ...] = ()
+    fp32_nodes: tuple[str, ...] = ()
     """Nodes that have to stay FP32, for an engine that chooses types by itself."""
 
 

@@ -83,7 +83,7 @@ class Library:
         if settings.precision == "int8":
             config.set_flag(trt.BuilderFlag.INT8)
         for layer in map(network.get_layer, range(network.num_layers)):
-            exact = layer.name in (*settings.exact, ROWS, TOP) or layer.name.startswith(EXACT)
+            exact = layer.name in (*settings.fp32_nodes, ROWS, TOP) or layer.name.startswith(EXACT)
             if exact and layer.num_outputs == 1 and layer.get_output(0).dtype == trt.float32:
                 layer.precision = trt.float32
                 layer.set_output_type(0, trt.float32)

@@ -25,9 +25,9 @@ _OPENCV_ONLY, _LONGEST_SIDE = "area", 32768
 
 
 class Native(Pipeline):
-    def __init__(self, spec: Spec, windows: Sequence[InputShape], load: Callable[[int], Engine]) -> None:
-        super().__init__(spec, windows, load)
-        self._sessions: list[list[Session]] = [[] for _ in windows]
+    def __init__(self, spec: Spec, input_shapes: Sequence[InputShape], load: Callable[[int], Engine]) -> None:
+        super().__init__(spec, input_shapes, load)
+        self._sessions: list[list[Session]] = [[] for _ in input_shapes]
 
     def __call__(
         self, frame: np.ndarray, score: float, iou: float | None = None, select: Select | None = None
@@ -72,7 +72,7 @@ class Native(Pipeline):
                 session = self._compiled(index).session()
             except MemoryError as error:
                 raise EngineError(f"there is not enough memory for the program ({gist(error)})") from None
-        if session.input.shape[1::-1] != self.windows[index]:
+        if session.input.shape[1::-1] != self.input_shapes[index]:
             raise EngineError("the program is not what its spec describes (its input has another size)")
         self.sizes[index] = frame.shape[0], frame.shape[1]
         return session

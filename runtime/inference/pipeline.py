@@ -51,19 +51,19 @@ class Pipeline:
     def __init__(
         self,
         spec: Spec,
-        windows: Sequence[InputShape],
+        input_shapes: Sequence[InputShape],
         load: Callable[[int], Engine],
         sparse: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         """`load` gives the engine for an input shape, by index. It is called when a frame first needs that one."""
         self.spec = spec
-        self.windows = windows
-        self._choose = functools.lru_cache(64)(functools.partial(choose, spec, windows))
+        self.input_shapes = input_shapes
+        self._choose = functools.lru_cache(64)(functools.partial(choose, spec, input_shapes))
         self._load = load
         self._sparse = sparse or {}
         self._nothing = Detections.empty(spec.names)
         self._engines: dict[int, Engine] = {}
-        self._idle: list[list[Slot]] = [[] for _ in windows]
+        self._idle: list[list[Slot]] = [[] for _ in input_shapes]
         self.sizes: dict[int, tuple[int, int]] = {}
         """For each input shape in use, the height and width of a frame that needed it."""
         after_fork(self._forget_engines)

@@ -23,7 +23,7 @@ def test_attention_over_a_map_takes_smaller_inputs_and_shapes():
     models = smaller(attending(320, 320))
     assert [model.spec.input.width for model in models] == [288, 256, 224, 192, 160]
     model = with_shapes(models[1], [(1280, 320)])
-    width, height = window = model.windows[0]
+    width, height = window = model.input_shapes[0]
     assert height < width == 256
     pixels = {"image": np.random.default_rng(0).integers(0, 256, (1, height, width, 3), np.uint8)}
     (found,), (expected,) = (

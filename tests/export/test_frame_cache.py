@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from edgewright.cli import command
 from edgewright.export.calibration import frame_cache
-from edgewright.export.calibration.pictures import split_pictures, turned
+from edgewright.export.calibration.pictures import split_pictures, swapped_frame_notes
 from edgewright.runtime.inference.preprocess import InputShape, preprocessed
 from edgewright.runtime.io.media import Video
 from edgewright.runtime.spec import FITS, Head, Input, Spec
@@ -66,13 +66,6 @@ def test_a_large_picture_cached_small_gives_the_model_the_same_pixels(fit, aspec
         np.testing.assert_array_equal(*(preprocessed(spec, [InputShape(96, 64)], frame) for frame in pair))
 
 
-def test_frames_can_still_be_read_once_the_cache_is_closed(cache, tmp_path):
-    dataset = open_dataset(film(tmp_path / "site.avi", 2))
-    part = cache.videos(dataset).subset([1])
-    cache.close()
-    np.testing.assert_array_equal(next(part.frames()), next(dataset.subset([1]).frames()))
-
-
 def test_a_fixed_cameras_empty_scene_costs_the_verdict_no_block(tmp_path):
     site, other = (open_dataset(film(tmp_path / f"{seed}.avi", seed=seed)) for seed in range(2))
     for data, blocks in ((None, 6), (other, 9)):
@@ -83,7 +76,9 @@ def test_a_fixed_cameras_empty_scene_costs_the_verdict_no_block(tmp_path):
 
 def test_a_frame_size_the_wrong_way_round_is_noted(tmp_path):
     site = open_dataset(film(tmp_path / "site.avi", 2))
-    assert [len(turned(replace(site, aspect=aspect))) for aspect in (None, (3, 2), (1, 1), (640, 960))] == [0, 0, 0, 1]
+    assert [
+        len(swapped_frame_notes(replace(site, aspect=aspect))) for aspect in (None, (3, 2), (1, 1), (640, 960))
+    ] == [0, 0, 0, 1]
 
 
 def test_the_guides_commands_read_the_video_to_count_it_and_once_more(tmp_path, monkeypatch):

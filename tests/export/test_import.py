@@ -147,7 +147,7 @@ def test_a_point_offset_against_the_convention_is_worked_out(shared, val, monkey
 
 def test_fastestdet_keeps_its_box_sizes_on_a_smaller_input(shared, val):
     model, _ = Source(shared / "models/fastestdet.onnx", Overrides(), []).reference(None, silent)
-    model = OneGraphBuilder(model, TARGETS["cpu"], None, [], []).whole
+    model = OneGraphBuilder(model, TARGETS["cpu"], None, []).full_size
     full, small = (m.pipeline("openvino") for m in (model, smaller(model)[2]))
     ratios = []
     for frame in open_dataset(val).frames():

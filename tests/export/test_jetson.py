@@ -29,7 +29,7 @@ def made(request, shared):
     reference, _ = Source(shared / f"models/{request.param}.onnx", Overrides(), []).reference(None, silent)
     faces = reference.spec.head.kind == "ssd"
     pictures = open_dataset(shared / "data" / ("faces" if faces else "coco/calib")).subset(range(3))
-    candidates = OneGraphBuilder(reference, TARGETS["tensorrt"], pictures, [], [])
+    candidates = OneGraphBuilder(reference, TARGETS["tensorrt"], pictures, [])
     with mock.patch("edgewright.export.quantise.search", return_value=[]):
         reduced = {precision: candidates.quantised(precision, 0, silent) for precision in ("int8", "fp16")}
     return candidates, reduced, Sensitivity(reference.pipeline("onnxruntime"), list(pictures.frames(2)))
@@ -55,7 +55,7 @@ def test_tensorrt_builds_it(made, rtx, precision, caplog):
     candidates, reduced, _ = made
     model = candidates.lowered(reduced[precision].model)
     caplog.set_level("DEBUG", "edgewright.tensorrt")
-    assert rtx.build(model.graph_for(model.windows[0]).to_bytes(), Settings(precision=precision))
+    assert rtx.build(model.graph_for(model.input_shapes[0]).to_bytes(), Settings(precision=precision))
     share = int8_share(caplog.text, candidates.work)
     assert share >= 0.97 if precision == "int8" else share == 0
 
@@ -75,5 +75,5 @@ def test_each_jetpack_takes_it_and_gets_the_references_boxes(made):
             if (data := graph.to_bytes()) not in seen:
                 seen.add(data)
                 onnx.checker.check_model(data, full_check=True)
-                ended = replace(model, ending=lambda *_, graph=graph: graph)
+                ended = replace(model, lowering=lambda *_, graph=graph: graph)
                 assert harm(ended.pipeline("onnxruntime", Settings(unoptimised=True))) < limit

@@ -82,8 +82,8 @@ def test_a_graph_decodes_as_the_runtime_does(build, target, engine, tmp_path):
     path = toys.save(build(Toy(), 4), tmp_path / "toy.onnx")
     overrides = Overrides(std=[8], mean=[0], names="abcd", interpolation="linear")
     reference, _ = Source(path, overrides, [], ["c", "a"]).reference(None, silent)
-    candidates = OneGraphBuilder(reference, TARGETS[target], None, [], [])
-    ours = candidates.lowered(candidates.whole).pipeline(("openvino", "onnxruntime")[engine])
+    candidates = OneGraphBuilder(reference, TARGETS[target], None, [])
+    ours = candidates.lowered(candidates.full_size).pipeline(("openvino", "onnxruntime")[engine])
     # These fit without resizing, where engines round otherwise than OpenCV.
     for shape in [(64, 96, 3)] + [(64, 51, 3), (31, 96, 3)] * (reference.spec.input.fit != "stretch"):
         frame = np.random.default_rng(0).integers(0, 256, shape, np.uint8)

@@ -177,7 +177,7 @@ def test_a_graph_that_the_compiler_cannot_take_is_quantised_for_openvino(tmp_pat
     reference, _ = Source(toys.save(toys.yolox(toy, 3), tmp_path / "toy.onnx"), Overrides(), []).reference(None, silent)
     for seed in range(4):
         cv2.imwrite(str(tmp_path / f"{seed}.png"), cv2.resize(picture(seed)[0], (96, 64)))
-    builder = OneGraphBuilder(reference, TARGETS["cpu"], open_dataset(tmp_path), [], [])
+    builder = OneGraphBuilder(reference, TARGETS["cpu"], open_dataset(tmp_path), [])
     assert not any(part.program for part in builder.quantised("int8", 0, silent).model.parts)
     assert any("the native engine is no candidate, since it cannot take the Erf node" in x for x in builder.notes)
 

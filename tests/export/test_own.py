@@ -125,7 +125,7 @@ def test_the_example(tmp_path, monkeypatch, capsys):
 def test_a_reference_that_openvino_gets_wrong_runs_in_onnx_runtime(tmp_path, monkeypatch):
     conveyor.write(tmp_path / "parts", range(2))
     pictures, model = open_dataset(tmp_path / "parts"), Source(MODEL, Overrides(), []).reference(None, silent)[0]
-    assert Draft(tmp_path).add_reference(model, pictures, []).engines == ("openvino", "onnxruntime")
+    assert Draft(tmp_path).add_reference(model, pictures)[0].engines == ("openvino", "onnxruntime")
     sound, swapped = Model.pipeline, replace(model, spec=replace(model.spec, head=replace(model.spec.head, offset=2)))
     monkeypatch.setattr(Model, "pipeline", lambda _, engine: sound(swapped if engine == "openvino" else model, engine))
-    assert Draft(tmp_path).add_reference(model, pictures, []).engines == ("onnxruntime",)
+    assert Draft(tmp_path).add_reference(model, pictures)[0].engines == ("onnxruntime",)

@@ -117,7 +117,7 @@ def test_a_transformer_with_outliers_follows_float_in_int8(tmp_path, pictures, m
     monkeypatch.setattr(quantise, "_FIT_BYTES", room)
     model = reference(transformer(), tmp_path)
     int8, _ = quantise.quantise(model, TARGETS[target].scheme, pictures.subset(range(32)), 0, silent)
-    pixels = preprocessed(model.spec, model.windows, next(pictures.subset([32]).frames()))
+    pixels = preprocessed(model.spec, model.input_shapes, next(pictures.subset([32]).frames()))
     expected, results = unoptimised(model.graph)({"image": pixels}), [unoptimised(int8.graph)({"image": pixels})]
     if TARGETS[target].cpu:
         engine = int8.pipeline(target).engine(0)

@@ -47,7 +47,7 @@ def toy_model(tmp_path, target, uneven=False):
         graph.set_weights(depthwise, weight / spread.reshape(8, 1, 1, 1), bias)
     path = toys.save(graph.tidy(), tmp_path / "toy.onnx")
     reference, _ = Source(path, Overrides("rgb", [104.3, 117, 123.6], [0.9, 1, 1.1]), []).reference(None, silent)
-    return OneGraphBuilder(reference, TARGETS[target], None, [], []).whole
+    return OneGraphBuilder(reference, TARGETS[target], None, []).full_size
 
 
 @pytest.mark.parametrize("uneven", [False, True])
@@ -56,7 +56,7 @@ def test_int8_follows_float_in_each_scheme(pictures, tmp_path, target, uneven):
     model = toy_model(tmp_path, target, uneven)
     int8, _ = quantise(model, TARGETS[target].scheme, pictures, 0, silent)
     onnx.checker.check_model(int8.graph.to_onnx(), full_check=True)
-    pixels = preprocessed(model.spec, model.windows, next(noise_pictures(tmp_path / "unseen", [99]).frames()))
+    pixels = preprocessed(model.spec, model.input_shapes, next(noise_pictures(tmp_path / "unseen", [99]).frames()))
     expected, results = unoptimised(model.graph)({"image": pixels}), [unoptimised(int8.graph)({"image": pixels})]
     if TARGETS[target].cpu:
         engine = int8.pipeline(target).engine(0)
@@ -98,7 +98,7 @@ def test_shapes_are_trimmed_to_odd_maps_and_see_what_the_full_input_sees():
     assert model.shapes == ((96, 40),)
     pixels = toy.random.integers(0, 256, (1, 64, 96, 3), np.uint8)
     whole, part = (
-        unoptimised(model.graph_for(w))({"input": pixels[:, : w.height]}).popitem()[1] for w in model.windows[::-1]
+        unoptimised(model.graph_for(w))({"input": pixels[:, : w.height]}).popitem()[1] for w in model.input_shapes[::-1]
     )
     np.testing.assert_allclose(part, whole[:, :5], atol=1e-3)
     graph = toy.done(toy.op("Add", graph.outputs[0], np.ones((1, 8, 12, 1))))
@@ -127,7 +127,7 @@ def test_headroom_is_for_small_maps_and_few_pictures():
 
 def test_head_layers_are_fitted_most_where_scores_are_high(pictures, tmp_path):
     model = toy_model(tmp_path, "openvino")
-    inputs = [preprocessed(model.spec, model.windows, frame) for frame in pictures.frames(3)]
+    inputs = [preprocessed(model.spec, model.input_shapes, frame) for frame in pictures.frames(3)]
     odds, producers = objects.sampling_odds(model, inputs), model.graph.producers()
     assert next(node for node in model.graph.nodes if node.op == "Conv").output not in odds
     for level in range(2):

@@ -108,14 +108,14 @@ def no_search(monkeypatch):
 def quantised(family, target, pictures, folder):
     path = toys.save(family(toys.Toy(), 3), folder / "toy.onnx")
     reference, _ = Source(path, Overrides(mean=[0], std=[1]), []).reference(None, silent)
-    candidates = OneGraphBuilder(reference, TARGETS[target], pictures, [], [])
-    return candidates.whole, candidates.quantised("int8", 0, silent).rounded, TARGETS[target].scheme
+    candidates = OneGraphBuilder(reference, TARGETS[target], pictures, [])
+    return candidates.full_size, candidates.quantised("int8", 0, silent).rounded, TARGETS[target].scheme
 
 
 @pytest.mark.parametrize("target", ["openvino", "onnxruntime", "tensorrt"])
 def test_what_is_learnt_is_what_is_written_and_keeps_to_the_scheme(target, pictures, tmp_path):
     _, model, scheme = quantised(toys.yolox, target, pictures, tmp_path)
-    pixels = preprocessed(model.spec, model.windows, next(pictures.frames(1)))
+    pixels = preprocessed(model.spec, model.input_shapes, next(pictures.frames(1)))
     student = Student(model.graph, scheme, [pixels])
     before = unoptimised(model.graph)({"image": pixels})
     for name, value in unoptimised(student.graph())({"image": pixels}).items():
@@ -169,7 +169,7 @@ def test_a_block_of_video_is_held_out_whole(pictures, tmp_path):
     filmed = replace(pictures, items=[item._replace(group=index // 8) for index, item in enumerate(pictures.items)])
     data = TrainingData(teacher, model, filmed, np.random.default_rng(0))
     (group,) = {item.group for item in data._pictures.items}
-    others = [preprocessed(model.spec, model.windows, p.frame).tobytes() for p in filmed if p.item.group != group]
+    others = [preprocessed(model.spec, model.input_shapes, p.frame).tobytes() for p in filmed if p.item.group != group]
     assert len(data.held_out) == 4 and all(sample.pixels.tobytes() in others for sample in data.held_out)
 
 

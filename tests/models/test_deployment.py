@@ -55,10 +55,10 @@ def test_tensorrt_builds_it_in_int8(kind, ssd, shared):
     rtx = Library(pytest.importorskip("tensorrt_rtx_bindings"))
     reference, _ = Source(ssd[2] if kind == "ssd" else calib_data.MODEL, Overrides(), []).reference(None, silent)
     pictures = open_dataset(shared / "data/coco/calib").subset(range(3))
-    candidates = OneGraphBuilder(reference, TARGETS["tensorrt"], pictures, [], [])
+    candidates = OneGraphBuilder(reference, TARGETS["tensorrt"], pictures, [])
     with mock.patch("edgewright.export.quantise.search", return_value=[]):
         model = candidates.lowered(candidates.quantised("int8", 0, silent).model)
-    assert rtx.build(model.graph_for(model.windows[0]).to_bytes(), Settings(precision="int8"))
+    assert rtx.build(model.graph_for(model.input_shapes[0]).to_bytes(), Settings(precision="int8"))
 
 
 def test_an_ssd_converts_with_nothing_guessed_and_keeps_its_scores_under_classes(ssd, tmp_path):

@@ -72,13 +72,13 @@ def test_a_crop_and_a_resize_that_only_opencv_has(converted, frame):
     expected = native(crop.copy(), 0.25)
     np.testing.assert_array_equal(native(crop, 0.25).xyxy, expected.xyxy)
     spec = replace(native.spec, input=replace(native.spec.input, interpolation="area"))
-    assert_alike(Native(spec, native.windows, native.engine)(crop, 0.25), expected)
+    assert_alike(Native(spec, native.input_shapes, native.engine)(crop, 0.25), expected)
 
 
 def test_a_program_for_another_shape_is_refused(converted, frame):
     native = pipeline(converted)
     with pytest.raises(EngineError, match="another size"):
-        Native(native.spec, native.windows[-1:], native.engine)(frame, 0.25)
+        Native(native.spec, native.input_shapes[-1:], native.engine)(frame, 0.25)
 
 
 def test_a_device_without_the_compiler_still_runs_int8(bundle, frame, monkeypatch):

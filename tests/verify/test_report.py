@@ -23,7 +23,7 @@ from edgewright.verify import Report
 from edgewright.verify.datasets.dataset import Dataset, Item
 from edgewright.verify.metrics.truth import Truth
 from edgewright.verify.outcome import Evidence
-from edgewright.verify.report import with_pages, write_junit, write_markdown
+from edgewright.verify.report import evidence_sections, with_pages, write_junit, write_markdown
 from edgewright.verify.report.charts import Axis
 from edgewright.verify.verdict import parity
 
@@ -65,7 +65,7 @@ def judged(evidence, **changes):
 
 def write_report(bundle, report, evidence, pictures=True):
     """The fullest page that is written."""
-    report = with_pages(bundle, report, evidence, pictures)
+    report = with_pages(bundle, report, evidence_sections(bundle, report, evidence, pictures), pictures)
     return Path(report.picture_page or bundle.folder / report.page)
 
 
@@ -160,7 +160,8 @@ def test_pictures_and_their_names_stay_out_of_the_bundle(toy, evidence, tmp_path
     (tmp_path / "link").symlink_to(toy.folder)
     monkeypatch.chdir(toy.folder)
     folder, toy.folder = toy.folder, {"path": toy.folder, "link": tmp_path / "link", ".": Path()}[name]
-    report = with_pages(toy, Report("b", [judged(evidence)]), {"id": evidence})
+    report = Report("b", [judged(evidence)])
+    report = with_pages(toy, report, evidence_sections(toy, report, {"id": evidence}))
     inside, beside = (folder / report.page).read_text(), Path(report.picture_page)
     assert "Score shift" in inside and "base64" not in inside and "7.png" not in inside
     assert beside.parent == tmp_path and "base64" in beside.read_text()

@@ -33,13 +33,12 @@ REPORT = "report.html"
 _PICTURES = re.compile(r"<!--pictures-->.*?(?:<!--/pictures-->|\Z)", re.DOTALL)
 
 
-def with_pages(bundle: Bundle, report: Report, evidence: Mapping[str, Evidence], pictures: bool = True) -> Report:
+def with_pages(bundle: Bundle, report: Report, sections: Mapping[str, str], pictures: bool = True) -> Report:
     """Write a bundle's reports, and return `report` with their paths, or with a note on each that was not written.
 
     The one in the bundle shows none of the user's pictures, since it goes wherever the bundle goes. With `pictures`,
-    a second one that does is written beside the bundle.
+    a second one that does is written beside the bundle. `sections` come from `evidence_sections`.
     """
-    sections = _sections(bundle, report, evidence, pictures)
     notes = list(report.notes)
     page = picture_page = None
     try:
@@ -63,8 +62,10 @@ def beside_bundle(folder: Path) -> Path:
     return given.parent / f"{given.name}-{REPORT}"
 
 
-def _sections(bundle: Bundle, report: Report, evidence: Mapping[str, Evidence], pictures: bool) -> dict[str, str]:
-    """This run's evidence as HTML, by target and device."""
+def evidence_sections(
+    bundle: Bundle, report: Report, evidence: Mapping[str, Evidence], pictures: bool = True
+) -> dict[str, str]:
+    """This run's evidence as HTML, by target and device. With `pictures`, it reads the dataset's worst ones."""
     sections = {}
     for result in report.targets:
         # The fastest one that was rejected is what its maker will want to look into.
