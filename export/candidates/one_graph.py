@@ -10,7 +10,7 @@ import numpy as np
 
 from edgewright.compiler.program import ProgramError
 from edgewright.export.candidates.builder import Candidate, CandidateBuilder, Quantised
-from edgewright.export.candidates.shapes import open_sized, smaller, trimmed, with_shapes
+from edgewright.export.candidates.shapes import open_sized, smaller, with_shapes
 from edgewright.export.candidates.sparse import with_sparse_head
 from edgewright.export.graph.core import Graph
 from edgewright.export.model.one_graph import Model
@@ -79,8 +79,7 @@ class OneGraphBuilder(CandidateBuilder[Model]):
             made = self._int8(model, self.target.scheme, seed, tune, progress)
         else:
             made = Candidate("fp16", self._half(model, precision, progress))
-        model = replace(made.model, shapes=self.multi_shape.shapes)
-        return replace(made, model=trimmed(model, self._frame_sizes) if self.target.cpu else model)
+        return replace(made, model=replace(made.model, shapes=self.multi_shape.shapes))
 
     def _compiles(self, model: Model) -> bool:
         """Whether the model can have programs here. If the graph is why it cannot, that is noted."""

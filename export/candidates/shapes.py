@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import Iterable, Sequence
+from typing import Iterable
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from edgewright.runtime.spec import Spec
 _MAX_SHAPES = 4
 # Each shape costs a graph on disk and an engine in memory, so it has to save this share of the mean work.
 _WORTH = 0.01
-_TRIM_TO = 8
 _ANY_SIZE = POINTWISE | POOLS | {"Cast", "Concat", "Conv", "ConvTranspose", "PRelu", "ReduceMax", "Split", "Transpose"}
 
 
@@ -69,21 +68,6 @@ def with_shapes(model: Model, frame_sizes: Iterable[tuple[int, int]]) -> Model:
             break
         shapes.append(best)
     return replace(model, shapes=tuple(w for w in shapes[1:] if open_sized(model) or _fits(model, w)))
-
-
-def trimmed(model: Model, frame_sizes: Sequence[tuple[int, int]]) -> Model:
-    """Cut each shape's last cell down to what most of its frames reach, where the graph can take maps of odd sizes.
-
-    This comes last, since the graph of such an input shape no longer takes any other.
-    """
-    needs = Counter(_least_shape(model.spec, _TRIM_TO, *size) for size in frame_sizes)
-    shapes = list(model.input_shapes)
-    for index, shape in enumerate(model.shapes):
-        others = shapes[:index] + shapes[index + 1 :]
-        cuts = [shape, *(need for need in sorted(needs) if _holds(shape, need))]
-        shapes[index] = min((_work(needs, [*others, cut]), rank, cut) for rank, cut in enumerate(cuts))[2]
-    smaller_shapes = tuple(shapes[:-1])
-    return replace(model, shapes=smaller_shapes) if all(_fits(model, shape) for shape in smaller_shapes) else model
 
 
 def _work(needs: Counter[InputShape], offered: list[InputShape]) -> int:

@@ -10,7 +10,7 @@ from toys import Toy
 from edgewright.export import Overrides
 from edgewright.export.calibration.pictures import split_pictures
 from edgewright.export.candidates.one_graph import OneGraphBuilder
-from edgewright.export.candidates.shapes import trimmed, with_shapes
+from edgewright.export.candidates.shapes import with_shapes
 from edgewright.export.graph.execute import unoptimised
 from edgewright.export.importers.source import Source
 from edgewright.export.model.one_graph import Model
@@ -85,7 +85,7 @@ def test_placing_alone_keeps_the_function_where_leaky_branches_join(pictures, na
     assert np.corrcoef(expected[0, 0].ravel(), result[0, 0].ravel())[0, 1] > 0.995
 
 
-def test_shapes_are_trimmed_to_odd_maps_and_see_what_the_full_input_sees():
+def test_shapes_are_whole_cells_and_see_what_the_full_input_sees():
     toy = Toy(64, 96)
     toy.graph.inputs["input"] = ((1, 64, 96, 3), np.dtype(np.uint8))
     fine = toy.conv(toy.op("Transpose", toy.op("Cast", "input", to=1), perm=[0, 3, 1, 2]), 8, 1, 8)
@@ -94,13 +94,13 @@ def test_shapes_are_trimmed_to_odd_maps_and_see_what_the_full_input_sees():
     mixed = toy.op("Reshape", toy.op("Softmax", rows, axis=2), [1, 8, 8, 12])
     graph = toy.done(toy.op("Transpose", mixed, perm=[0, 2, 3, 1]))
     spec = Spec(Input(96, 64, fit="letterbox-top-left"), Head("yolox", (8, 16)), ("a",), 0.5)
-    model = trimmed(with_shapes(Model(graph, spec), [(960, 390)]), [(960, 390)])
-    assert model.shapes == ((96, 40),)
+    model = with_shapes(Model(graph, spec), [(960, 390)])
+    assert model.shapes == ((96, 48),)
     pixels = toy.random.integers(0, 256, (1, 64, 96, 3), np.uint8)
     whole, part = (
         unoptimised(model.graph_for(w))({"input": pixels[:, : w.height]}).popitem()[1] for w in model.input_shapes[::-1]
     )
-    np.testing.assert_allclose(part, whole[:, :5], atol=1e-3)
+    np.testing.assert_allclose(part, whole[:, :6], atol=1e-3)
     graph = toy.done(toy.op("Add", graph.outputs[0], np.ones((1, 8, 12, 1))))
     assert not with_shapes(Model(graph, spec), [(960, 390)]).shapes
 
