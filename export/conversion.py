@@ -37,6 +37,6 @@ def convert(
         built = build(inputs, data, cache, progress)
         selected = select(inputs, data, built, draft, progress)
         report = write(inputs, data, built, selected, draft, progress)
-        # Drawn while the frames are still cached. The pages themselves also show other devices' records.
+        # The HTML report's pictures are rendered before the cache closes. It is saved once the bundle is published.
         sections = evidence_sections(selected.judge.bundle, report, selected.judge.evidence, asked.report_pictures)
     return with_pages(Bundle(output), report, sections, asked.report_pictures)

@@ -26,7 +26,7 @@ def with_deployment_files(
     if not isinstance(builder, OneGraphBuilder):
         return selection
     variant = chosen.variant
-    by_precision = {entry.variant.precision: entry.candidate for entry in entries.full_size}
+    by_precision = {entry.variant.precision: entry.candidate for entry in entries.full_resolution}
     line = trtexec(target, variant.precision, variant.exact, variant.graphs[0].path, "model.plan")
     results = []
     notes = [f"{target.name}: for a plan without edgewright, run in the bundle: {line}"]

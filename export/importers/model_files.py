@@ -28,7 +28,7 @@ from edgewright.export.importers.preprocessing.search import NotWorkingError
 from edgewright.export.model.multi_stage import MultiStageModel
 from edgewright.export.model.one_graph import Model
 from edgewright.runtime.errors import InputError, gist
-from edgewright.runtime.heads import CONVENTIONS
+from edgewright.runtime.heads import CONVENTIONS, Convention
 from edgewright.runtime.spec import Head, Input, Spec
 from edgewright.verify.datasets.dataset import Dataset
 
@@ -215,7 +215,7 @@ class PlainOnnxFile(OneGraphFile):
         return class_names(self.path, self._layout.classes, self._metadata, datasets, self.overrides.names)
 
     def spec(self, names: tuple[str, ...]) -> Spec:
-        convention = CONVENTIONS[self.family]
+        convention = _convention(self.family)
         guessed = [] if self._by_metadata else ["color", "mean", "std", "fit"]
         if self._layout.decoded:
             convention = convention._replace(offset=self.head.offset)
@@ -238,3 +238,9 @@ def _names_of_embedded(
     if file.overrides.names is None and "names" not in spec.guessed:
         return spec.names, False
     return class_names(file.path, len(spec.names), metadata, datasets, file.overrides.names, spec.names)
+
+
+def _convention(family: str) -> Convention:
+    if family not in CONVENTIONS:
+        raise InputError(f"it has a {family} head, for which no usual preprocessing is known; state its spec")
+    return CONVENTIONS[family]

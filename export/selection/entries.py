@@ -32,7 +32,7 @@ class Entries:
     """One target's entries."""
 
     builder: CandidateBuilder
-    full_size: list[Entry]
+    full_resolution: list[Entry]
     """From the one that should be fastest to the safest."""
     smaller: list[Entry]
 
@@ -56,8 +56,8 @@ class TargetSelection:
     notes: list[str] = field(default_factory=list)
 
 
-def enter(
-    draft: Draft, builder: CandidateBuilder, full_size: Sequence[Candidate], smaller: Sequence[Candidate]
+def add_to_draft(
+    draft: Draft, builder: CandidateBuilder, full_resolution: Sequence[Candidate], smaller: Sequence[Candidate]
 ) -> Entries:
     """Write a target's candidates into the draft, so that they are judged from the very files that would ship."""
 
@@ -65,7 +65,7 @@ def enter(
         lowered = builder.lowered(candidate.model)
         return Entry(candidate, lowered, draft.add_model(lowered, builder.target, candidate.precision, builder.work))
 
-    return Entries(builder, list(map(entry, full_size)), list(map(entry, smaller)))
+    return Entries(builder, list(map(entry, full_resolution)), list(map(entry, smaller)))
 
 
 def simulation(model: BaseModel, precision: str) -> Pipeline:

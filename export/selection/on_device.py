@@ -17,12 +17,12 @@ _NEXT_BEST = {"int8": "fp16", BF16: "fp32"}
 
 def select_on_device(selector: Selector, entries: Entries, min_fps: float | None) -> TargetSelection:
     """Benchmark and judge a target's entries with the real engines."""
-    choices = [Choice(entry.variant, engine) for entry in entries.full_size for engine in entry.variant.engines]
+    choices = [Choice(entry.variant, engine) for entry in entries.full_resolution for engine in entry.variant.engines]
     selection = _diagnosed(selector.select(choices), entries)
     notes = []
     if not selector.judge.dataset and selection.chosen.verdict != "unverified":
         notes.append("no pictures were given, so this is the verdict on record for these very graphs")
-    if entries.full_size[0].variant.precision == "int8" and selection.chosen.precision != "int8":
+    if entries.full_resolution[0].variant.precision == "int8" and selection.chosen.precision != "int8":
         notes.append(_why_float(selection))
     if min_fps and (selection.chosen.fps or 0) < min_fps:
         selection = _at_lower_resolution(selector, entries, selection, min_fps)
@@ -32,13 +32,15 @@ def select_on_device(selector: Selector, entries: Entries, min_fps: float | None
     if min_fps and (result.fps or 0) < min_fps:
         result = replace(result, verdict="fail").with_reason(_too_slow(selection, min_fps))
     identity = selector.record.bundle.identity
-    chosen = next(one for one in (*entries.full_size, *entries.smaller) if identity(one.variant) == result.identity)
+    chosen = next(
+        one for one in (*entries.full_resolution, *entries.smaller) if identity(one.variant) == result.identity
+    )
     return TargetSelection(entries.target, [chosen, *_fallbacks(entries, chosen)], result, rejected, notes=notes)
 
 
 def _diagnosed(selection: Selection, entries: Entries) -> Selection:
     """If the first candidate lost accuracy, its result says where."""
-    results, first = [*selection.rejected, selection.chosen], entries.full_size[0].candidate
+    results, first = [*selection.rejected, selection.chosen], entries.full_resolution[0].candidate
     index = next((index for index, result in enumerate(results) if result.precision == first.precision), None)
     if index is not None and lost(results[index]):
         results[index] = results[index].with_reason(diagnose(entries.builder, first, results[index].engine))
@@ -47,27 +49,27 @@ def _diagnosed(selection: Selection, entries: Entries) -> Selection:
 
 def _fallbacks(entries: Entries, chosen: Entry) -> list[Entry]:
     """Another device may lack the chosen engine, or fail its graph, so float on the full input stays as well."""
-    if len(entries.full_size) == 1:
+    if len(entries.full_resolution) == 1:
         return []
-    safest, next_best = entries.full_size[-1], _NEXT_BEST.get(chosen.variant.precision)
-    others = [entry for entry in entries.full_size if entry is not chosen]
+    safest, next_best = entries.full_resolution[-1], _NEXT_BEST.get(chosen.variant.precision)
+    others = [entry for entry in entries.full_resolution if entry is not chosen]
     return [entry for entry in others if entry is safest or entry.variant.precision == next_best]
 
 
 def _at_lower_resolution(selector: Selector, entries: Entries, selection: Selection, min_fps: float) -> Selection:
     """The largest size that is fast enough, if it passes. Only time picks the size, so its verdict stays honest."""
-    full_size, rejected = selection.chosen, list(selection.rejected)
+    unreduced, rejected = selection.chosen, list(selection.rejected)
     for entry in entries.smaller:
         engines = entry.variant.engines
-        engine = full_size.engine if full_size.engine in engines else engines[0]
+        engine = unreduced.engine if unreduced.engine in engines else engines[0]
         result = selector.evaluate(Choice(entry.variant, engine))
         fast = (result.fps or 0) >= min_fps
         if fast and result.verdict in ("pass", "unverified"):
-            return Selection(result, [*rejected, full_size])
+            return Selection(result, [*rejected, unreduced])
         rejected.append(result)
         if fast:
             break
-    return Selection(full_size, rejected)
+    return Selection(unreduced, rejected)
 
 
 def _too_slow(selection: Selection, min_fps: float) -> str:

@@ -14,10 +14,10 @@ from edgewright.verify.verdict.parity import lost
 
 def select_by_simulation(judge: Judge, entries: Entries, bundle_name: str) -> TargetSelection:
     """Keep every entry that passes, so that the device can choose among them; or else the safest."""
-    target, first, safest = entries.target, entries.full_size[0], entries.full_size[-1]
+    target, first, safest = entries.target, entries.full_resolution[0], entries.full_resolution[-1]
     kept: list[Entry] = []
     results, rejected, undecided = [], [], []
-    for entry in entries.full_size:
+    for entry in entries.full_resolution:
         result = judge.judged(unjudged(judge.bundle, entry.variant, entry.variant.engines[0]), entry.simulation())
         if entry is first and lost(result):
             result = result.with_reason(diagnose(entries.builder, entry.candidate, None))

@@ -68,19 +68,20 @@ def _builders(
     progress: Progress,
 ) -> Callable[[Target], CandidateBuilder]:
     """Do the work that all targets share, and return a function that gives each target its builder."""
-    quantised: Quantised = {}
-    calibration = None if options.precision == "fp32" else pictures
+    shared_work: Quantised = {}
+    calibrates = pictures is not None and options.precision != "fp32"
     if isinstance(reference, MultiStageModel):
-        stage_inputs = record_stage_inputs(reference, calibration, progress) if calibration else {}
-        return lambda target: MultiStageBuilder(reference, target, pictures, stage_inputs, quantised)
+        stage_inputs = record_stage_inputs(reference, pictures, progress) if pictures and calibrates else {}
+        return lambda target: MultiStageBuilder(reference, target, pictures, stage_inputs, shared_work)
+    resized = pictures
     sizes: list[tuple[int, int]] = []
-    if calibration:
-        pictures, sizes = cache.resized(calibration, reference.spec)
+    if pictures and calibrates:
+        resized, sizes = cache.resized(pictures, reference.spec)
     elif pictures and not options.frame:
         sizes = frame_sizes(pictures)
     if options.frame:
         sizes = [options.frame]
-    return lambda target: OneGraphBuilder(reference, target, pictures, sizes, quantised)
+    return lambda target: OneGraphBuilder(reference, target, resized, sizes, shared_work)
 
 
 def _build_target(builder: CandidateBuilder, options: Options, progress: Progress) -> TargetBuild:
@@ -88,7 +89,8 @@ def _build_target(builder: CandidateBuilder, options: Options, progress: Progres
     candidates = [
         builder.quantised(name, options.seed, progress, options.tune) for name in precisions if name != "fp32"
     ]
-    if target.bfloat16 and len(precisions) > 1:
+    precision_is_open = len(precisions) > 1
+    if target.bfloat16 and precision_is_open:
         candidates.append(Candidate(BF16, builder.multi_shape))
     if "fp32" in precisions:
         candidates.append(Candidate("fp32", builder.multi_shape))

@@ -50,7 +50,7 @@ def load(model: Path, options: Options) -> Inputs:
         notes.append(f"{_NO_NETWORK}: it runs as it is, on the CPU")
         targets = [replace(target, engines=(NO_GRAPH,), tensorrt=()) for target in targets]
         options = replace(options, precision="fp32")
-    # Only now, since pictures would not help a detector that has no such form.
+    # This is checked last, so that a detector with no network gets its own error, and not the advice to give pictures.
     if options.precision in ("int8", "fp16") and not options.has_pictures:
         raise InputError(f"--precision {options.precision} needs pictures to measure ranges on; give --calib")
     return Inputs(source, calibration, validation, targets, options, notes)
@@ -62,9 +62,11 @@ def _datasets(options: Options) -> tuple[Dataset | None, Dataset | None]:
     if data is None and split:
         data = calib
     validation = None if data is None else replace(open_dataset(data, split), aspect=options.frame)
-    # A dataset's own training split spares the verdict's pictures.
-    if calib is None and data is not None and {"train"} < set(splits(data)) and (split or "").lower() != "train":
-        calib = data
+    if calib is None and data is not None and (split or "").lower() != "train":
+        names = splits(data)
+        # Calibrating on the dataset's own training split leaves all of the verdict's pictures to the verdict.
+        if "train" in names and len(set(names)) > 1:
+            calib = data
     calibration = None if calib is None else replace(open_dataset(calib, calibration=True), aspect=options.frame)
     return calibration, validation
 

@@ -1,4 +1,7 @@
-"""Step 2: decide which pictures calibrate and which give the verdict. No picture does both."""
+"""Step 2: decide which pictures calibrate and which give the verdict. No picture does both.
+
+In FP32 nothing is calibrated, so there the first set only checks the preprocessing, and may be the same as the second.
+"""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from edgewright.export.deploy.writing import with_deployment_files
-from edgewright.export.selection.entries import TargetSelection, enter
+from edgewright.export.selection.entries import TargetSelection, add_to_draft
 from edgewright.export.selection.on_device import select_on_device
 from edgewright.export.selection.simulation import select_by_simulation
 from edgewright.export.steps.build import Build
@@ -29,7 +29,7 @@ class Selected:
     judge: Judge
     """It holds the reference's boxes, and the evidence for each verdict."""
     record: Record
-    """This device's results, those for the bundle that is being replaced among them."""
+    """This device's results. They include those of the bundle that is being replaced."""
     notes: list[str]
 
 
@@ -37,14 +37,23 @@ def select(inputs: Inputs, data: Data, built: Build, draft: Draft, progress: Pro
     """A target that runs here is selected by its real engines, and any other by simulation."""
     options = inputs.options
     reference, notes = draft.add_reference(built.reference, data.calibration)
-    entered = [enter(draft, target.builder, target.candidates, target.smaller) for target in built.targets]
-    variants = tuple(entry.variant for entries in entered for entry in (*entries.full_size, *entries.smaller))
-    spec, names, made = built.reference.spec, inputs.source.names, _how_it_was_made(inputs, data, built)
-    bundle = draft.open(Manifest(spec, reference, variants, names, options.frame, options.max_drop, made, {}))
+    drafted = [add_to_draft(draft, target.builder, target.candidates, target.smaller) for target in built.targets]
+    variants = tuple(entry.variant for entries in drafted for entry in (*entries.full_resolution, *entries.smaller))
+    manifest = Manifest(
+        spec=built.reference.spec,
+        reference=reference,
+        variants=variants,
+        model_names=inputs.source.names,
+        frame=options.frame,
+        max_drop=options.max_drop,
+        made=_how_it_was_made(inputs, data, built),
+        files={},
+    )
+    bundle = draft.open(manifest)
     judge = Judge(bundle, data.validation, options.max_drop, progress)
     selector = Selector(draft.record(bundle), judge, progress)
     selections = []
-    for entries in entered:
+    for entries in drafted:
         if entries.target.here:
             selection = select_on_device(selector, entries, options.min_fps)
         else:

@@ -21,7 +21,7 @@ from edgewright.runtime.errors import EngineError
 from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress
 from edgewright.verify.reference import embedded
-from edgewright.verify.reference.detections import CALIBRATION, STORED
+from edgewright.verify.reference.detections import CALIBRATION, REFERENCE_DETECTIONS
 from edgewright.verify.verdict.assumptions import assumed_sentence
 
 
@@ -30,9 +30,10 @@ def write(inputs: Inputs, data: Data, built: Build, selected: Selected, draft: D
     judge, bundle, selections = selected.judge, selected.judge.bundle, selected.targets
     if data.fingerprints:
         draft.add_arrays(CALIBRATION, data.fingerprints)
-    # Masks are silhouettes of what the user's pictures show.
-    if data.validation and (inputs.options.carry or not any(found.size for found in judge.expected)):
-        draft.add_arrays(STORED, judge.reference.pack())
+    # Masks would reveal what the user's pictures show, so they are stored only with --carry.
+    has_masks = any(found.size is not None for found in judge.expected)
+    if data.validation and (inputs.options.carry or not has_masks):
+        draft.add_arrays(REFERENCE_DETECTIONS, judge.reference.pack())
     if data.validation and inputs.options.carry:
         draft.add_arrays(embedded.INDEX, embedded.store(bundle, data.validation, draft.add, progress))
     test = self_test.make(judge.reference.pipeline, bundle.manifest.frame)

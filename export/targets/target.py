@@ -41,10 +41,15 @@ class Target:
     native: bool = False
     """Whether INT8 is made for the compiled engine instead, where this machine and the graph allow it."""
 
+    def __post_init__(self) -> None:
+        unknown = set(self.engines) - {*engines.KINDS, "trtexec"}
+        if unknown or self.name != self.name.lower():
+            raise ValueError(f"the target {self.name!r} needs a lower-case name, and engines from the table of engines")
+
     @property
     def cpu(self) -> bool:
         """Whether its graphs run on a CPU."""
-        return self.engines[0] in engines.ONNX_ON_CPU
+        return self.engines[0] in engines.ON_CPU
 
     @property
     def passes(self) -> tuple[passes.Pass, ...]:

@@ -18,7 +18,7 @@ from edgewright.runtime.bundle.folder import ENGINE_CACHE, VERDICTS, Bundle
 from edgewright.runtime.bundle.manifest import GraphFile, Manifest, Variant
 from edgewright.runtime.bundle.record import Record
 from edgewright.runtime.device import this_device
-from edgewright.runtime.engines import NATIVE, NO_GRAPH, ONNX_ON_CPU
+from edgewright.runtime.engines import NATIVE, NO_GRAPH, REFERENCE_ENGINES
 from edgewright.runtime.engines.base import BF16
 from edgewright.runtime.io.containment import is_inside
 from edgewright.runtime.spec import Spec
@@ -81,7 +81,7 @@ class Draft:
             path = self.add(f"{name}.onnx", part.graph().to_bytes())
             program = self.add(f"{name}.program", part.program()) if part.program else None
             graphs.append(GraphFile(path, part.width, part.height, part.stage, program))
-        engines: tuple[str, ...] = ONNX_ON_CPU if graphs else (NO_GRAPH,)
+        engines: tuple[str, ...] = REFERENCE_ENGINES if graphs else (NO_GRAPH,)
         variant = Variant("reference", precision, engines, spec.input, tuple(graphs), work, exact=model.fp32_nodes)
         if model.arrays and spec.host:
             variant = replace(variant, tables=self.add_arrays(f"{stem}-tables.npz", model.arrays))

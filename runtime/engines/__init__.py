@@ -27,7 +27,6 @@ class EngineKind(NamedTuple):
     """The subclass of `Engine` in that file."""
     on_cpu: bool = False
     """Whether it is built for a thread count, and so quickly that a trial is not worth caching."""
-    reads_onnx: bool = True
     advice: str = ""
     """Another way to install it."""
 
@@ -38,7 +37,7 @@ NO_GRAPH = "opencv"
 """What runs a detector that has no network."""
 
 KINDS = {
-    NATIVE: EngineKind("native", ("llvmlite",), on_cpu=True, reads_onnx=False),
+    NATIVE: EngineKind("native", ("llvmlite",), on_cpu=True),
     "openvino": EngineKind("openvino", ("openvino",), on_cpu=True),
     "onnxruntime": EngineKind("onnxruntime", ("onnxruntime",), on_cpu=True),
     "openvino-gpu": EngineKind("openvino", ("openvino",), "Gpu"),
@@ -48,11 +47,11 @@ KINDS = {
         ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings"),
         advice=", or on a Jetson use JetPack's, from a venv with --system-site-packages",
     ),
-    NO_GRAPH: EngineKind("opencv", (), reads_onnx=False),
+    NO_GRAPH: EngineKind("opencv", ()),
 }
 ON_CPU = tuple(name for name, kind in KINDS.items() if kind.on_cpu)
-ONNX_ON_CPU = tuple(name for name in ON_CPU if KINDS[name].reads_onnx)
-"""Those that run any graph on any CPU. One of them runs the reference."""
+REFERENCE_ENGINES = ("openvino", "onnxruntime")
+"""Those that may run the reference. They take any graph, on any CPU."""
 
 
 def missing(name: str) -> str | None:
@@ -63,7 +62,7 @@ def missing(name: str) -> str | None:
     if kind.packages and not any(map(importlib.util.find_spec, kind.packages)):
         return f"{kind.module} is not installed: install edgewright with the [{kind.module}] extra{kind.advice}"
     # These need nothing but their package, which is slow to import.
-    if name in ONNX_ON_CPU:
+    if name in REFERENCE_ENGINES:
         return None
     return adapter(name).missing()
 

@@ -68,11 +68,15 @@ class HeadKind:
     """How to recognise it in an ONNX file that has no decode of its own: patterns over a level's channels.
 
     A channel is `r` if it leaves the file raw, `s` through a sigmoid, and `m` through a softmax. The groups `box`,
-    `classes` and, if the head has it, `objectness` say which is which. A head without anchors or objectness is also
+    `classes` and, if the head has it, `objectness` say which is which. A file that fits the patterns of
+    two heads is refused. A head without anchors or objectness is also
     recognised in a file that does decode, wherever its formulas give the file's numbers.
     """
     conventions: Mapping[str, Convention] = field(default_factory=dict)
-    """By family. A file is taken to be of the family that has the head's name, unless its layers tell otherwise."""
+    """By family. A head that is recognised in ONNX files needs one under its own name, which such a file is given.
+
+    Where families share a head, `export/importers/families.py` tells them apart instead.
+    """
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ def test_without_pictures_an_unverified_float_bundle_runs_on_either_engine(model
     (result,) = convert(model, tmp_path / "out").targets
     assert (result.precision, result.verdict) == ("fp32", "unverified")
     boxes = []
-    for engine in engines.ONNX_ON_CPU:
+    for engine in engines.REFERENCE_ENGINES:
         monkeypatch.setattr(engines, "installed", engine.__eq__)
         detector = Detector(tmp_path / "out")
         assert detector.result.engine == engine

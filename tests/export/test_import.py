@@ -17,7 +17,7 @@ from edgewright.export.importers.onnx_file import read_onnx
 from edgewright.export.importers.source import Source
 from edgewright.export.targets.profiles import TARGETS
 from edgewright.runtime import InputError
-from edgewright.runtime.heads import CONVENTIONS
+from edgewright.runtime.heads import CONVENTIONS, KINDS
 from edgewright.runtime.io.media import read_picture
 from edgewright.verify.datasets.sources import open_dataset
 from edgewright.verify.metrics.coco import iou
@@ -264,3 +264,9 @@ def test_heads_with_the_channels_of_a_known_one_are_not_taken_for_it(layers, anc
 def test_anchors_have_to_be_as_many_as_the_rows_show(tmp_path):
     with pytest.raises(InputError, match="another number of anchors"):
         reference(toys.yolov5(Toy(), 3, decoded=False), tmp_path, anchors=[9, 14, 33, 60])
+
+
+def test_outputs_that_fit_two_heads_are_refused(shared, monkeypatch):
+    monkeypatch.setitem(KINDS, "twin", KINDS["fastestdet"])
+    with pytest.raises(InputError, match=r"more than one kind of head \(fastestdet, twin\)"):
+        Source(shared / "models/fastestdet.onnx", Overrides(), [])

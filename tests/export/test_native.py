@@ -16,7 +16,7 @@ from edgewright.export.native import UnsupportedOperator, to_program
 from edgewright.export.quantise import place, reconstruction, scheme, statistics
 from edgewright.export.targets.profiles import TARGETS
 from edgewright.runtime import heads
-from edgewright.runtime.heads import KINDS
+from edgewright.runtime.heads import KINDS, NO_ANCHORS
 from edgewright.runtime.inference.decode import Decoder
 from edgewright.runtime.spec import Head, Input, Spec
 from edgewright.verify.datasets.sources import open_dataset
@@ -204,7 +204,7 @@ def test_what_the_compiler_lacks_is_named(op, block):
 
 @pytest.mark.parametrize(("kind", "bins"), [*((kind, 1) for kind in KINDS), ("gfl", 7)])
 def test_the_traced_decoder_gives_the_runtimes_boxes(kind, bins):
-    anchors = ((9.0, 14, 20, 11),) if kind not in ("yolox", "gfl", "boxes") else ()
+    anchors = ((9.0, 14, 20, 11),) if KINDS[kind].anchors != NO_ANCHORS else ()
     head = Head(kind, (2,), anchors, 0.5)
     spec = Spec(Input(WIDTH, HEIGHT), head, ("a", "b", "c"), 0.5)
     toy, x = start()

@@ -24,7 +24,7 @@ from edgewright.verify.reference.stored import opened, pack, unpack
 
 Size = Tuple[int, int]
 
-STORED = "reference/detections.npz"
+REFERENCE_DETECTIONS = "reference/detections.npz"
 CALIBRATION = "reference/calibration.npz"
 
 
@@ -58,8 +58,8 @@ class Reference:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._known: dict[str, Detections] = {}
-        if STORED in bundle.manifest.files:
-            with opened(bundle, STORED) as arrays:
+        if REFERENCE_DETECTIONS in bundle.manifest.files:
+            with opened(bundle, REFERENCE_DETECTIONS) as arrays:
                 keys = list(map(str, arrays["keys"]))
                 self._known = dict(zip(keys, unpack(arrays, len(keys), len(bundle.manifest.spec.names))))
 

@@ -137,11 +137,16 @@ def _match(seen: list[_Seen], output: np.ndarray, stride: int, anchors: tuple[fl
     channels = [item.channel for item in seen]
     if anchors and joint and re.fullmatch("r+|s+", forms) and len(seen) % (len(anchors) // 2) == 0:
         return _anchored(channels, anchors) if len(seen) > 5 * len(anchors) // 2 else None
+    matches = {}
     for kind, traits in KINDS.items():
         for pattern in traits.raw_outputs:
             parts = re.fullmatch(pattern, forms)
             if parts and (level := _level(parts, channels, output)):
-                return _Match(kind, level)
+                matches[kind] = _Match(kind, level)
+    if len(matches) > 1:
+        raise InputError(f"its outputs fit more than one kind of head ({', '.join(matches)}), so it cannot be read")
+    if matches:
+        return matches.popitem()[1]
     rows = re.fullmatch(r"(\?{4}s{2,})\1*", forms)
     return _decoded(seen, len(rows[1]), output, stride, anchors) if rows else None
 
