@@ -36,7 +36,7 @@ class Demo:
 
     report: Report
     float_fps: float
-    """The speed of the float model as it came, on the same engine and through the same code."""
+    """The speed of the float model as it came, in the engine that runs the reference."""
     speed_up: float
     picture: str
     """The path of the annotated picture."""
@@ -58,7 +58,8 @@ def _fill(folder: Path, retrain: bool, progress: Progress) -> Demo:
     bundle = Bundle(report.bundle)
     detector = Detector(report.bundle)
     frames = [read_picture(path) for path in sorted(calib_data.SAMPLES.glob("*.jpg"))]
-    plain = bundle.pipeline(bundle.manifest.reference, report.targets[0].engine, Settings(), cached=False)
+    reference = bundle.manifest.reference
+    plain = bundle.pipeline(reference, reference.engines[0], Settings(), cached=False)
     seconds = timing.time_in_turns({"float": timing.at_work(plain), "selected": detector}, frames * 4, 9)
     drawn = [detector(frame).draw(frame) for frame in frames]
     picture = folder / "detections.jpg"

@@ -12,6 +12,8 @@ from onnx import numpy_helper
 
 from edgewright import calib_data
 from edgewright.calib_data import conveyor
+from edgewright.compiler import files
+from edgewright.compiler.program import Conv
 from edgewright.export import convert
 from edgewright.runtime import BundleError, Detector, EngineError, engines
 from edgewright.runtime.bundle.folder import Bundle
@@ -72,19 +74,35 @@ def test_converting_again_keeps_a_fail_and_the_records_of_other_devices(scenes, 
 
 def test_a_bundle_holds_no_picture(int8):
     for path in (path for path in int8.rglob("*") if path.is_file() and "engines" not in path.parts):
-        assert path.suffix in (".json", ".onnx", ".npz", ".html") and b"base64" not in path.read_bytes()
+        assert path.suffix in (".json", ".onnx", ".program", ".npz", ".html") and b"base64" not in path.read_bytes()
     assert int8.with_name("int8-report.html").exists()
 
 
+def spoil_graph(path, factor):
+    model = onnx.load(path)
+    tensor = [t for t in model.graph.initializer if t.data_type == onnx.TensorProto.INT8 and len(t.dims) == 4][2]
+    tensor.CopyFrom(numpy_helper.from_array((numpy_helper.to_array(tensor) * factor).astype(np.int8), tensor.name))
+    onnx.save(model, path)
+
+
+def spoil_program(path, factor):
+    program = files.from_bytes(path.read_bytes())
+    stages = list(program.stages)
+    index = [i for i, x in enumerate(stages) if isinstance(x.operation, Conv) and x.operation.weights.dtype == "int8"][
+        2
+    ]
+    conv = stages[index].operation
+    stages[index] = replace(stages[index], operation=replace(conv, weights=(conv.weights * factor).astype(np.int8)))
+    path.write_bytes(files.to_bytes(replace(program, stages=tuple(stages))))
+
+
 def spoil(folder, factor):
-    """Scale one INT8 layer's weights in every graph, as a faulty kernel might, and keep the hashes right."""
+    """Scale one INT8 layer's weights for every engine, as a faulty kernel might, and keep the hashes right."""
     manifest = json.loads((folder / "bundle.json").read_text())
-    for path in folder.glob("cpu/int8*.onnx"):
-        model = onnx.load(path)
-        tensor = [t for t in model.graph.initializer if t.data_type == onnx.TensorProto.INT8 and len(t.dims) == 4][2]
-        tensor.CopyFrom(numpy_helper.from_array((numpy_helper.to_array(tensor) * factor).astype(np.int8), tensor.name))
-        onnx.save(model, path)
-        manifest["files"][f"cpu/{path.name}"] = hashlib.sha256(path.read_bytes()).hexdigest()
+    for pattern, edit in (("cpu/int8*.onnx", spoil_graph), ("cpu/int8*.program", spoil_program)):
+        for path in folder.glob(pattern):
+            edit(path, factor)
+            manifest["files"][f"cpu/{path.name}"] = hashlib.sha256(path.read_bytes()).hexdigest()
     (folder / "bundle.json").write_text(json.dumps(manifest))
 
 

@@ -31,7 +31,8 @@ def chosen():
     if names := os.environ.get("EDGEWRIGHT_PROOFS"):
         return names.split(",")
     try:
-        commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, check=False).stdout
+        # The commit's files decide, so that rebasing or rewording it draws the same ones.
+        commit = subprocess.run(["git", "rev-parse", "HEAD^{tree}"], cwd=ROOT, capture_output=True, check=False).stdout
     except FileNotFoundError:
         commit = b""
     return drawn(commit)

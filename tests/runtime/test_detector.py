@@ -81,7 +81,7 @@ def test_other_kinds_of_array(bundle, picture):
     assert np.array_equal(detector(cv2.cvtColor(frame, cv2.COLOR_BGR2BGRA)).xyxy, detector(frame).xyxy)
     assert np.array_equal(detector(frame[:, ::-1]).xyxy, detector(frame[:, ::-1].copy()).xyxy)
     assert len(detector(frame[..., 0])) and not len(detector(frame[:1, :1]))
-    for bad in (None, frame.astype(np.float32), frame[:0], frame[0, 0], frame.transpose(2, 0, 1)):
+    for bad in (None, frame.astype(np.float32), frame[:0], frame[0, 0, 0], frame.transpose(2, 0, 1)):
         with pytest.raises(InputError, match="a frame is"):
             detector(bad)
 
