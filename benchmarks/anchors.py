@@ -103,10 +103,10 @@ def main() -> None:
     print(this_device())
     row("model", "ms", "NNCF ms", "speed-up", "notes")
     for name in options.archs:
-        path, notes = made(*name.partition(":")[::2], seen[:8]), []
+        path = made(*name.partition(":")[::2], seen[:8])
         reference, _ = Source(path, Overrides(), []).reference(None, silent)
         candidates = OneGraphBuilder(
-            reference, TARGETS["cpu"], calib, [item.size for item in open_dataset(CALIB).items], notes
+            reference, TARGETS["openvino"], calib, [item.size for item in open_dataset(CALIB).items]
         )
         # The search weighs layers by the boxes that they move, and these mean nothing here.
         with mock.patch("edgewright.export.quantise.search", return_value=[]):
@@ -114,6 +114,7 @@ def main() -> None:
         times = time_in_turns(
             {"ours": at_work(ours.pipeline("openvino")), "stock": stock(path, reference.spec, seen)}, frames
         )
+        notes = candidates.notes
         row(name, times["ours"] * 1e3, times["stock"] * 1e3, f"{times['stock'] / times['ours']:.2f}×", " ".join(notes))
 
 
