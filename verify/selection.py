@@ -36,15 +36,24 @@ class Selector:
 
         If none passes, the slowest that did not fail is chosen, since it stays closest to the reference.
         """
-        working, broken = self._working(choices)
+        pending = list(choices)
         results: list[Result] = []
-        for choice in self._benchmark.ranked(working):
-            # A variant that one engine has had its verdict on is not judged again on a slower one.
-            if any(result.identity == self.record.bundle.identity(choice.variant) for result in results):
+        broken: list[Result] = []
+        while pending:
+            contenders = _first_of_each_kind(pending)
+            errors = self._errors(contenders)
+            broken += [unjudged_here(self.record.bundle, choice).with_reason(str(error)) for choice, error in errors]
+            pending = [choice for choice in pending if all(choice is not other for other, _ in errors)]
+            if errors and not pending and not results:
+                raise errors[-1][1]
+            if errors:
                 continue
+            choice = self._benchmark.ranked(contenders)[0]
             results.append(self.evaluate(self._benchmark.with_best_threads(choice)))
             if self._settles(choice, results[-1]):
                 break
+            # A variant that has had its verdict in one engine is not judged again in a slower one.
+            pending = [other for other in pending if other.variant is not choice.variant]
         self._benchmark.release()
         *rejected, chosen = sorted(results, key=lambda result: result.verdict != "fail")
         return Selection(chosen, broken + rejected)
@@ -57,19 +66,16 @@ class Selector:
             return as_simulated(result).with_reason(f"{difference}, so run `verify` on that device")
         return self._recorded(result)
 
-    def _working(self, choices: Sequence[Choice]) -> tuple[list[Choice], list[Result]]:
-        """The choices that build and run here, and a result for each of the others."""
-        working, broken = [], []
+    def _errors(self, choices: Sequence[Choice]) -> list[tuple[Choice, EngineError]]:
+        """The choices that do not build or run here, each with the reason."""
+        errors = []
         for choice in self._progress(choices, "Building", len(choices)):
             unproved = not self.judge.dataset and self.record.result(choice).verdict != "pass"
             try:
                 self._benchmark.try_out(choice, with_self_test=unproved)
-                working.append(choice)
             except EngineError as error:
-                if choice is choices[-1] and not working:
-                    raise
-                broken.append(unjudged_here(self.record.bundle, choice).with_reason(str(error)))
-        return working, broken
+                errors.append((choice, error))
+        return errors
 
     def _settles(self, choice: Choice, result: Result) -> bool:
         """Whether there is no need to try a slower choice."""
@@ -93,8 +99,8 @@ class Selector:
             return result.with_reason(f"this overturns an earlier fail on {precedence.evidence(earlier_fail)}")
         if earlier_fail and not (loosened and precedence.as_strong(result, earlier_fail)):
             return result.with_verdict_of(stands).with_reason(
-                f"this fail on {precedence.evidence(stands)} stands: today's verdict, {result.verdict} on "
-                f"{precedence.evidence(result)}, is too weak to overturn it"
+                f"an earlier fail stands ({precedence.evidence(stands)}), since today's evidence is too weak to "
+                f"overturn it ({result.verdict} on {precedence.evidence(result)})"
             )
         if loosened and stands.verdict != "pass":
             return result.with_reason(
@@ -102,6 +108,14 @@ class Selector:
                 f"that; to accept a loss of {precedence.limit(result):g}, convert again with that --max-drop"
             )
         return result
+
+
+def _first_of_each_kind(choices: Sequence[Choice]) -> list[Choice]:
+    """One for each precision and engine. Later ones have fewer input shapes, so they are safer and never faster."""
+    first: dict[tuple[str, str], Choice] = {}
+    for choice in choices:
+        first.setdefault((choice.variant.precision, choice.engine), choice)
+    return list(first.values())
 
 
 def as_simulated(result: Result) -> Result:

@@ -75,6 +75,10 @@ class CandidateBuilder(ABC, Generic[Form]):
             self._note(f"the graph optimisation {name} did not keep this model's outputs, so it was left out")
         return graph
 
+    def with_one_shape(self, candidate: Candidate[Form]) -> list[Candidate[Form]]:
+        """The candidate at the full input alone, if it has smaller input shapes."""
+        return []
+
     def _quantised_once(
         self, key: object, work: Callable[[], tuple[Model, list[SensitiveLayers]]]
     ) -> tuple[Model, list[SensitiveLayers]]:

@@ -146,5 +146,10 @@ class OneGraphBuilder(CandidateBuilder[Model]):
 
         return replace(model, lowering=lowering, standalone=adapter is standalone)
 
+    def with_one_shape(self, candidate: Candidate[Model]) -> list[Candidate[Model]]:
+        if not candidate.model.shapes:
+            return []
+        return [replace(candidate, model=replace(candidate.model, shapes=()))]
+
     def smaller(self, model: Model) -> list[Model]:
         return [self._with_input_shapes(small) for small in smaller(model)]

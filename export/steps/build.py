@@ -90,6 +90,9 @@ def _build_target(builder: CandidateBuilder, options: Options, progress: Progres
         builder.quantised(name, options.seed, progress, options.tune) for name in precisions if name != "fp32"
     ]
     precision_is_open = len(precisions) > 1
+    if precision_is_open and target.cpu and target.here and candidates:
+        # Some models depend on their padding, and should not lose INT8 for that.
+        candidates += builder.with_one_shape(candidates[0])
     if target.bfloat16 and precision_is_open:
         candidates.append(Candidate(BF16, builder.multi_shape))
     if "fp32" in precisions:

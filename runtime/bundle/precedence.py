@@ -48,6 +48,8 @@ def limit(result: Result) -> float:
 
 def evidence(result: Result) -> str:
     """What a verdict rests on, in words."""
-    scenes = f" of {result.scenes} scenes" if result.scenes not in (None, result.pictures) else ""
+    scenes = ""
+    if result.scenes not in (None, result.pictures):
+        scenes = " of one scene" if result.scenes == 1 else f" of {result.scenes} scenes"
     labels = "with" if result.labelled else "without"
     return f"{result.pictures} pictures{scenes} {labels} labels, at a limit of {limit(result):g}"

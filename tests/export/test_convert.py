@@ -76,6 +76,7 @@ def test_auto_ships_float_when_int8_fails_and_says_why(broken_int8, model, calib
     assert [(r.precision, r.verdict) for r in (*report.rejected, *report.targets)] == [
         ("bf16", "unverified"),
         ("int8", "fail"),
+        ("int8", "fail"),
         ("fp32", "pass"),
     ]
     assert "calibrate on more pictures from the real site, try --tune" in report.rejected[1].reasons[-1]
@@ -187,3 +188,14 @@ def test_int8_that_fails_in_simulation_is_not_handed_over(broken_int8, model, ca
     report = convert(model, tmp_path / "out", calib=calib, data=val, targets=["tensorrt"])
     assert [(r.precision, r.verdict) for r in report.targets] == [("fp16", "unverified")]
     assert not list((tmp_path / "out").glob("tensorrt/int8*"))
+
+
+def test_a_model_that_depends_on_its_padding_keeps_int8_at_the_full_input(model, calib, val, tmp_path, monkeypatch):
+    def only_one_shape_passes(judge, result, max_drop):
+        return replace(result, verdict="pass" if len(result.graphs) == 1 else "inconclusive", max_drop=max_drop)
+
+    monkeypatch.setattr("edgewright.verify.verdict.judging.Judge.at_limit", only_one_shape_passes)
+    monkeypatch.setattr("edgewright.export.quantise.search", lambda *_: [])
+    report = convert(model, tmp_path / "out", calib=calib, data=val)
+    assert [(r.precision, len(r.graphs)) for r in report.rejected + report.targets] == [("int8", 2), ("int8", 1)]
+    assert len(Detector(tmp_path / "out", verified=True).result.graphs) == 1

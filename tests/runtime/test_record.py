@@ -76,7 +76,7 @@ def test_the_output_says_whether_a_fail_stands_or_is_overturned(toy):
     add(toy, "fail", 500)
     report = verify(toy)
     assert (report.rejected[0].verdict, report.targets[0].precision) == ("fail", "fp16")
-    assert "this fail on 500 pictures with labels" in report.rejected[0].reasons[-1]
+    assert "fail stands (500 pictures with labels" in report.rejected[0].reasons[-1]
     other = shutil.copytree(TOY, toy.with_name("other"))
     assert Detector(other).result.precision == "fp16"
 

@@ -93,3 +93,15 @@ def test_frames_of_one_block_count_once(reference):
 
 def test_the_chance_of_a_run_of_faults_is_binomial():
     assert np.exp(slices._log_chance(2, 3, 0.2)) == pytest.approx(3 * 0.2**2 * 0.8 + 0.2**3)
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.26, 0.24), (0.24, 0.26)])
+def test_one_still_object_at_the_working_score_fails_no_count(before, after):
+    random = np.random.default_rng(1)
+    moving = [picture(random, 2) for _ in range(100)]
+
+    def video(score):
+        still = Detections(np.array([[2.0, 2, 60, 60]]), np.array([score]), np.array([0]))
+        return [Detections.join([found, still]) for found in moving]
+
+    assert parity.judge(video(before), video(after), None, range(100), "abcde", 1.0).verdict == "pass"

@@ -19,7 +19,7 @@ def loss(result: Result) -> Loss | None:
     """The figure that decided on the boxes, with its limit."""
     limit = result.max_drop or 0
     if result.loss is not None and result.loss_interval:
-        return Loss("Expected mAP drop", result.loss, result.loss_interval, limit)
+        return Loss("mAP drop" if result.labelled else "Expected mAP drop", result.loss, result.loss_interval, limit)
     # Earlier releases recorded one of these two.
     if result.drop is not None and result.drop_interval:
         return Loss("mAP drop", result.drop, result.drop_interval, limit)

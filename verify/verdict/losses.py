@@ -25,6 +25,8 @@ MIN_GROUPS, MIN_MAP = 10, 2.0
 MASK_DISAGREEMENT_A_POINT, _LANDMARK_ERROR_A_POINT = 7.0, 6.0
 # In percent, at the working score.
 _MAX_RECALL_LOSS, _MAX_EXTRA_BOXES = 10.0, 25.0
+# Counting places compares every pair of a class's boxes, so a larger set is sampled.
+_MOST_PLACED_BOXES = 5000
 
 
 class Measure(Enum):
@@ -153,17 +155,34 @@ class Sides:
     def fewer_boxes(self) -> list[str]:
         """The reason to fail, if clearly fewer of the new side's boxes reach the working score."""
         before, after = self._counts
-        return _fewer(self.bootstrap.estimate(self.bootstrap.percent(before - after, before)), "objects are found")
+        loss = self.bootstrap.estimate(self.bootstrap.percent(before - after, before))
+        reasons = _fewer(loss, "objects are found")
+        return reasons if reasons and self._growth_in_places < -_MAX_RECALL_LOSS / 2 else []
 
     def more_boxes(self) -> list[str]:
         """The reason to fail, if far more of the new side's boxes reach the working score."""
         before, after = self._counts
         extra = self.bootstrap.estimate(self.bootstrap.percent(after - before, before))
-        return [f"{extra.value:.0f}% more boxes reach score {WORKING_SCORE}"] if extra.low > _MAX_EXTRA_BOXES else []
+        if extra.low > _MAX_EXTRA_BOXES and self._growth_in_places > _MAX_EXTRA_BOXES / 2:
+            return [f"{extra.value:.0f}% more boxes reach score {WORKING_SCORE}"]
+        return []
 
     @cached_property
     def _counts(self) -> np.ndarray:
         return np.array([[(found.scores >= WORKING_SCORE).sum() for found in side] for side in (self.old, self.new)])
+
+    @cached_property
+    def _growth_in_places(self) -> float:
+        """The change, in percent, in the count of boxes at the working score if those in one place count once.
+
+        A still object in a video is in every frame, and its score may happen to lie right at the working score.
+        """
+        step = max(1, int(self._counts.sum(1).max()) // _MOST_PLACED_BOXES)
+        before, after = (
+            slices.count_places([found[found.scores >= WORKING_SCORE] for found in side[::step]])
+            for side in (self.old, self.new)
+        )
+        return 100 * (after - before) / max(before, 1)
 
     def classes_lost(self, names: Sequence[str], masks: bool = False) -> list[str]:
         """The reason to fail, if the new side lacks the old side's confident boxes or masks of some classes."""

@@ -127,6 +127,12 @@ def local_faults(
     return [fault.description for search in searches if (fault := search(boxes, _INVENTED))]
 
 
+def count_places(pictures: Sequence[Detections]) -> int:
+    """How many boxes the pictures have, if boxes of one class in one place count once."""
+    boxes = concatenated([Detections(found.xyxy, found.scores, found.labels) for found in pictures])
+    return len(nms(boxes, _SAME_PLACE))
+
+
 def _confident(
     these: Sequence[Detections], those: Sequence[Detections], group: np.ndarray, sizes: Sequence[tuple[int, int]]
 ) -> _Boxes:
@@ -173,6 +179,8 @@ def _by_region(boxes: _Boxes, symptom: _Symptom) -> _Fault | None:
     x, y = np.median(boxes.centre[found.inside], 0)
     place = " ".join([*_side(down, y, "top", "bottom"), *_side(across, x, "left", "right")]) or "centre"
     width, height = (f"{100 * low:.0f} to {100 * high:.0f}%" for low, high in found.spans)
+    if min(high - low for low, high in found.spans) > 0.7:
+        return _fault(boxes, symptom, found, f"objects are {symptom.description} in most of the frame")
     region = f"a region at the {place} of the frame, from {width} of its width and {height} of its height"
     return _fault(boxes, symptom, found, f"objects are {symptom.description} in {region}")
 
