@@ -18,7 +18,7 @@ _NEGLIGIBLE = 0.1
 _OPTIMISATION, _PREPROCESSING, _ENGINE = "graph optimisation", "preprocessing", "engine"
 _ADVICE = {
     _OPTIMISATION: "this is a fault in edgewright; please report it with the model",
-    _PREPROCESSING: "this model depends on its padding or its resizing; use --precision fp32",
+    _PREPROCESSING: "this model depends on its padding or its resizing; --precision auto also tries the full input",
     "int8": "calibrate on more pictures from the real site, {tune}or use --precision fp16 or fp32",
     "fp16": "use --precision fp32",
     _ENGINE: "the engine does not compute what the graph says; try another --target, or another version of it",

@@ -182,6 +182,9 @@ class Sides:
             slices.count_places([found[found.scores >= WORKING_SCORE] for found in side[::step]])
             for side in (self.old, self.new)
         )
+        # Among a few dozen places, some doubtful ones always come and go.
+        if (after - before) ** 2 < before:
+            return 0.0
         return 100 * (after - before) / max(before, 1)
 
     def classes_lost(self, names: Sequence[str], masks: bool = False) -> list[str]:
