@@ -10,6 +10,7 @@ from typing import Any, Sequence
 
 from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.bundle.record import Record
+from edgewright.runtime.bundle.trust import trusted
 from edgewright.runtime.detections import Detections
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.inference.pipeline import Pipeline
@@ -43,7 +44,7 @@ def evaluate(
         bundle = Bundle(path)
         if boxes or names:
             raise InputError(f"{path}: is a bundle, and --boxes and --names describe results")
-        variant, engine, _ = Record(bundle).allowed(target)[0]
+        variant, engine, _ = trusted(Record(bundle), target)[0]
         dataset = as_judged(bundle, labelled(data, split))
         return score(bundle.pipeline(variant, engine, throughput_mode()), dataset, progress, name, **options)
     chosen = Options(**options)

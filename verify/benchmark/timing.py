@@ -16,7 +16,7 @@ import numpy as np
 
 from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.bundle.record import Record
-from edgewright.runtime.engines import Settings
+from edgewright.runtime.bundle.trust import trusted
 from edgewright.runtime.errors import InputError
 from edgewright.runtime.inference.native import Native
 from edgewright.runtime.inference.pipeline import STAGES, Pipeline
@@ -132,8 +132,7 @@ def bench(
         raise InputError(f"seconds must be above 0 and at most a day, not {seconds}")
     opened = Bundle(bundle)
     record = Record(opened)
-    choice = record.allowed(target)[0]
-    pipeline = opened.pipeline(choice.variant, choice.engine, Settings(choice.threads))
+    choice, pipeline = trusted(record, target)
     dataset = own_pictures(opened) if data is None else open_dataset(data)
     frames = sample_frames(opened, dataset)
     for frame in frames * 2:
