@@ -18,8 +18,8 @@ from edgewright.verify.reference.detections import throughput_mode
 
 # A fixed model of cost, so that runs repeat: moving one float costs about this many multiply-adds.
 _COST_OF_A_VALUE = 12
-# Harm below this is left alone. Above it, a layer must hold this share of its square, and this many times its cost.
-_HARMLESS, _LEAST_SHARE, _LEAST_RATIO = 1.5, 0.06, 8.0
+# An error below this is left alone. Above it, a layer must hold this share of its square, and this many times its cost.
+_NEGLIGIBLE, _LEAST_SHARE, _LEAST_RATIO = 1.5, 0.06, 8.0
 _MAX_COST, _MAX_WORK = 0.05, 0.07
 _FIRST_CUT = 10
 
@@ -28,7 +28,7 @@ class SensitiveLayers(NamedTuple):
     layers: tuple[str, ...]
     """The convolutions that read one quantised tensor."""
     share: float
-    """Of the squared harm."""
+    """Of the squared error."""
     kept_float: bool
 
 
@@ -40,16 +40,16 @@ def search(
     frames: Sequence[np.ndarray],
     progress: Progress,
 ) -> list[SensitiveLayers]:
-    """The most harmful layers, worst for their cost first.
+    """The most sensitive layers, worst for their cost first.
 
-    Squared harms add up, so whole runs of layers are tested at once, and only a harmful run is halved.
+    Squared errors add up, so whole runs of layers are tested at once, and only a sensitive run is halved.
     """
     graph = model.graph
-    harm = Sensitivity(model.pipeline("openvino", throughput_mode()), frames, smooth=True)
+    error = Sensitivity(model.pipeline("openvino", throughput_mode()), frames, smooth=True)
 
-    def squared_harm(run: Sequence[tuple[str, ...]]) -> float:
+    def squared_error(run: Sequence[tuple[str, ...]]) -> float:
         rounded, _ = place_activations(graph, {name for names in run for name in names}, statistics, scheme)
-        return harm(replace(model, graph=rounded).pipeline("openvino", throughput_mode())) ** 2
+        return error(replace(model, graph=rounded).pipeline("openvino", throughput_mode())) ** 2
 
     shapes, work = graph.shapes(), graph.multiply_adds()
     convs = [node for node in graph.nodes if node.output in layers]
@@ -58,15 +58,15 @@ def search(
     readers = [tuple(conv.output for conv in group.readers) for group in ranges.groups(graph, shapes, convs, [])]
     size = -(-len(readers) // _FIRST_CUT)
     runs = [readers[start : start + size] for start in range(0, len(readers), size)]
-    open_runs = [(run, squared_harm(run)) for run in progress(runs, "Ranking layers", len(runs))]
+    open_runs = [(run, squared_error(run)) for run in progress(runs, "Ranking layers", len(runs))]
     total = sum(value for _, value in open_runs)
     found = {}
-    while open_runs and total > _HARMLESS**2:
+    while open_runs and total > _NEGLIGIBLE**2:
         run, value = open_runs.pop()
         if value >= _LEAST_SHARE * total and len(run) == 1:
             found[run[0]] = float(value / total)
         elif value >= _LEAST_SHARE * total:
-            first = squared_harm(run[: len(run) // 2])
+            first = squared_error(run[: len(run) // 2])
             open_runs += [(run[: len(run) // 2], first), (run[len(run) // 2 :], value - first)]
 
     def share(names: Sequence[str], of: Mapping[str, float]) -> float:
