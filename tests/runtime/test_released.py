@@ -27,6 +27,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Python 3.14 will")
 
 @pytest.fixture(params=BOXES)
 def released(request, tmp_path):
+    if request.param == "viola_jones" and not hasattr(cv2, "CascadeClassifier"):
+        pytest.skip("this OpenCV has no cascades")
     shutil.unpack_archive(RELEASED / f"{request.param}.tar.xz", tmp_path)
     return tmp_path / request.param
 
