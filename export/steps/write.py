@@ -17,7 +17,6 @@ from edgewright.runtime.bundle import self_test
 from edgewright.runtime.bundle.folder import Bundle
 from edgewright.runtime.bundle.manifest import Variant
 from edgewright.runtime.engines import Settings
-from edgewright.runtime.errors import EngineError
 from edgewright.verify.outcome import Report
 from edgewright.verify.progress import Progress
 from edgewright.verify.reference import embedded
@@ -59,12 +58,7 @@ def _self_tested(bundle: Bundle, selection: TargetSelection, entry: Entry, test:
     variant, engine = entry.variant, selection.result.engine
     if not variant.graphs:
         return variant
-    pipeline = entry.simulation()
-    if selection.target.here:
-        pipeline = bundle.pipeline(variant, engine if engine in variant.engines else variant.engines[0], Settings())
-    try:
-        error = self_test.error(test, pipeline)
-    except EngineError:
-        # A fallback that does not build here may still be the one that another device needs.
-        error = self_test.error(test, entry.simulation())
-    return replace(variant, self_test_error=round(error, 4))
+    # An engine that has not passed may be the very one that is broken, so the graph's simulation speaks for it.
+    passed = selection.result.verdict == "pass" and selection.result.identity == bundle.identity(variant)
+    pipeline = bundle.pipeline(variant, engine, Settings()) if passed else entry.simulation()
+    return replace(variant, self_test_error=round(self_test.error(test, pipeline), 4))

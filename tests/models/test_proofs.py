@@ -10,6 +10,7 @@ import proofs
 import pytest
 
 from edgewright.models.architecture import full_name
+from edgewright.runtime.device import this_device
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -76,6 +77,8 @@ def test_it_still_shows_what_the_catalogue_says(name, shared, tmp_path):
     for engine in {"onnxruntime", "openvino", "opencv"} & facts.keys():
         assert facts[engine] <= 0.1, engine
     if "int8_map50" in facts:
+        if proofs.REGISTERED[name].get("openvino_int8_fault") in this_device().features and not facts["int8_map50"]:
+            pytest.xfail("OpenVINO miscomputes this INT8 graph on this CPU; see docs/targets.md")
         assert facts["int8_map50"] >= facts["map50"] - 10
         assert facts["int8_share"] >= recorded["int8_share"] - 0.2
 

@@ -4,3 +4,4 @@ published:
 small: {arch: yolov1-tiny, size: 224, config: {size: 224, width: 0.125}, map_lr: 0.1}
 reference: null
 checkpoint: null
+openvino_int8_fault: avx512f
