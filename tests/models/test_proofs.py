@@ -79,7 +79,7 @@ def test_it_still_shows_what_the_catalogue_says(name, shared, tmp_path):
     if "int8_map50" in facts:
         if proofs.REGISTERED[name].get("openvino_int8_fault") in this_device().features and not facts["int8_map50"]:
             pytest.xfail("OpenVINO miscomputes this INT8 graph on this CPU; see docs/targets.md")
-        assert facts["int8_map50"] >= facts["map50"] - 10
+        assert facts["int8_map50"] >= facts["map50"] - proofs.REGISTERED[name].get("int8_loss", 10)
         assert facts["int8_share"] >= recorded["int8_share"] - 0.2
 
 

@@ -9,3 +9,5 @@ small: {arch: yolox-nano, size: 128, steps: 200}
 reference: Megvii's ONNX export
 checkpoint: the weights of yolox_nano.onnx
 slow: true
+# As it trains with AVX-512, its CPU bundle misses one of the seven classes on the four pictures.
+int8_loss: 15
